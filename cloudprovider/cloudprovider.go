@@ -1,0 +1,108 @@
+package cloudprovider
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/fleetpack/fleetpack/instancetypes"
+)
+
+// CloudProvider launches, lists and terminates instances. Implementations are
+// safe for concurrent use, and touch only the instances of the given Owner.
+type CloudProvider interface {
+	// Launch starts up to request.Count instances.
+	//
+	// A nil error means that the outcome is final: the result lists every instance
+	// that the key ever started, and Failures explains any shortfall. An error
+	// for which errors.As finds a *Failure is final too, and means that the key
+	// started nothing. After any other error the outcome is unknown: send the same
+	// request again, and do not launch a substitute.
+	//
+	// Sending a request again, from this process or a later one, never starts more
+	// than Count instances in all.
+	Launch(ctx context.Context, request LaunchRequest) (LaunchResult, error)
+
+	// List returns the owner's instances that have not been terminated. It may
+	// lag behind Launch, so a new instance that is missing is not yet gone.
+	List(ctx context.Context, owner Owner) ([]Instance, error)
+
+	// Terminate ends the instances with these provider IDs. One that is already
+	// gone is no error. One that fails, or has another owner, does not stop the
+	// rest: the error joins a *TerminateError for each.
+	Terminate(ctx context.Context, owner Owner, providerIDs []string) error
+}
+
+// LaunchKey names one immutable request. Make a new, random key for each new
+// request: a hash of the content would replay an old launch for the next
+// identical burst.
+type LaunchKey string
+
+// LaunchRequest asks for Count like nodes.
+type LaunchRequest struct {
+	Owner     Owner
+	Key       LaunchKey
+	Count     int
+	Pool      string
+	NodeClass string
+	// Alternatives are what the provider may choose from, cheapest first by the
+	// caller's prices. All their offerings have one capacity type.
+	Alternatives []instancetypes.Alternative
+	// Labels and Taints are what the nodes register with. Keep them the same for
+	// all of a pool's nodes, so that launch templates are shared.
+	Labels map[string]string
+	Taints []corev1.Taint
+	// Devices lists the extended resources that the nodes' pods request, for
+	// hardware that must be attached at launch, such as EFA.
+	Devices []corev1.ResourceName
+	// Notes are stored with each instance and come back from List, so that a
+	// caller needs no database. There may be 16 at most, with keys of up to 63
+	// lower-case letters, digits and hyphens, and values of up to 256 bytes.
+	Notes map[string]string
+}
+
+// LaunchResult is the final outcome of a request.
+type LaunchResult struct {
+	Instances []Instance
+	// Failures is not empty when there are fewer instances than were asked for.
+	// It may also name offerings that failed before others made up the count.
+	Failures []*Failure
+}
+
+// Instance is one machine.
+type Instance struct {
+	ID string
+	// ProviderID equals spec.providerID of the Node that the instance registers as.
+	ProviderID string
+	// HostName is empty while the cloud has not reported it.
+	HostName      string
+	InstanceType  string
+	Architecture  instancetypes.Architecture
+	Zone          string
+	CapacityType  instancetypes.CapacityType
+	ReservationID string
+	State         InstanceState
+	LaunchedAt    time.Time
+	Revision      instancetypes.Revision
+
+	// Key, Pool, NodeClass and Notes are those of the request.
+	Key       LaunchKey
+	Pool      string
+	NodeClass string
+	Notes     map[string]string
+}
+
+// InstanceState is where an instance is in its life.
+type InstanceState string
+
+// The states of an instance.
+const (
+	// StateRunning includes an instance that is still starting.
+	StateRunning InstanceState = "running"
+	// StateStopped is an instance that runs nothing but still has to be terminated.
+	StateStopped InstanceState = "stopped"
+	// StateTerminated includes an instance that is shutting down. Only a repeated
+	// Launch reports it.
+	StateTerminated InstanceState = "terminated"
+)

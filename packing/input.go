@@ -1,0 +1,133 @@
+package packing
+
+import (
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/fleetpack/fleetpack/instancetypes"
+)
+
+// Input is all that [Pack] knows. Pack reads it and never changes it, and the
+// order of its slices has no effect on the plan.
+type Input struct {
+	Cluster Cluster
+	Pools   []Pool
+	// InstanceTypes holds the types of each pool's node class, by the class's name.
+	InstanceTypes map[string][]instancetypes.InstanceType
+
+	// Templates stand for pods that do not exist, for headroom and estimates.
+	Templates []PodTemplate
+	// NodeRequests ask for new nodes, whether or not pods need them.
+	NodeRequests []NodeRequest
+
+	// Launching lists the nodes that are bought but not yet ready. They count as
+	// capacity, and against their pools' limits.
+	Launching []LaunchingNode
+	// Assignments maps pending pods to the nodes that an earlier plan chose, by
+	// provider ID or node name. Pack keeps each one for as long as it is valid.
+	Assignments map[types.NamespacedName]string
+	// Leaving names nodes that are to be given back, as if they were being deleted.
+	// They take no pods and do not count against limits, and those of their pods
+	// that a controller would recreate are planned again.
+	Leaving []string
+
+	// Owner is the value of the owner label on this installation's nodes, and new
+	// nodes get it. Only nodes that carry it belong to the pools. When it is empty,
+	// every node whose karpenter.sh/nodepool label names a pool belongs to it.
+	Owner string
+	// Now tells a node that is still booting from one that is broken. The zero
+	// value means the latest time that any node reports.
+	Now time.Time
+
+	Options Options
+}
+
+// Cluster is a snapshot of Kubernetes objects. Every field is optional.
+type Cluster struct {
+	// Pods holds pending and running pods alike. A pod with no creation time has
+	// not been through the API server, so it is planned with what admission would
+	// add to it, and an empty namespace means "default".
+	Pods       []*corev1.Pod
+	Nodes      []*corev1.Node
+	DaemonSets []*appsv1.DaemonSet
+	// Namespaces are needed for the namespace selectors of affinity terms.
+	Namespaces []*corev1.Namespace
+
+	PersistentVolumes      []*corev1.PersistentVolume
+	PersistentVolumeClaims []*corev1.PersistentVolumeClaim
+	StorageClasses         []*storagev1.StorageClass
+	CSINodes               []*storagev1.CSINode
+
+	LimitRanges     []*corev1.LimitRange
+	RuntimeClasses  []*nodev1.RuntimeClass
+	PriorityClasses []*schedulingv1.PriorityClass
+
+	// PodDisruptionBudgets matter only when nodes are given back.
+	PodDisruptionBudgets []*policyv1.PodDisruptionBudget
+}
+
+// PodTemplate stands for Count pods, which a plan names NAME-0, NAME-1 and so on.
+type PodTemplate struct {
+	Namespace string
+	Name      string
+	Template  corev1.PodTemplateSpec
+	Count     int
+}
+
+// NodeRequest asks for Count more nodes. Pending pods may use their room.
+type NodeRequest struct {
+	// Name comes back as [Node.Request].
+	Name string
+	// Pool is the pool to use. Empty means any that is not static, by weight.
+	Pool         string
+	Requirements instancetypes.Requirements
+	// Resources is the least that each node must have free after its daemons.
+	Resources corev1.ResourceList
+	Count     int
+}
+
+// LaunchingNode is a node that is bought but not yet ready.
+//
+// If a Node of the cluster has its provider ID, the two are one node: what the
+// Node reports counts, and labels and resources that it lacks are still expected.
+type LaunchingNode struct {
+	// ProviderID may be any unique text while the instance is not known.
+	ProviderID   string
+	Pool         string
+	InstanceType *instancetypes.InstanceType
+	Offering     instancetypes.Offering
+	// Labels are those of the planned [Node].
+	Labels map[string]string
+}
+
+// Options tune a plan. The zero value is the recommended setting.
+type Options struct {
+	Effort Effort
+	// IgnorePreferences plans for required rules only, which is often cheaper.
+	IgnorePreferences bool
+	// MinSpotAlternatives is the number of instance types that a spot node keeps
+	// open where its pool and pods allow that many. Zero means 10, and 1 asks for
+	// the cheapest plan however narrow it is.
+	MinSpotAlternatives int
+	// ImageArchitectures lists the architectures that each container image, as
+	// pods spell it, can run on. An image that is not listed runs on any.
+	ImageArchitectures map[string][]instancetypes.Architecture
+}
+
+// Effort trades planning time for cost. It sets a count of work, never a time,
+// so a plan does not depend on the machine that made it.
+type Effort int
+
+// The levels of effort.
+const (
+	EffortLow     Effort = -1
+	EffortDefault Effort = 0
+	EffortHigh    Effort = 1
+)

@@ -1,0 +1,37 @@
+package packing
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/fleetpack/fleetpack/instancetypes"
+)
+
+// ResourceNodes is the key in [Pool.Limits] that limits the number of nodes.
+const ResourceNodes corev1.ResourceName = "nodes"
+
+// Pool says what kind of nodes may be launched. It mirrors Karpenter's NodePool.
+type Pool struct {
+	Name      string
+	NodeClass string
+	// Weight orders pools: a pod goes to the heaviest that can take it, and pools
+	// of equal weight compete on price.
+	Weight int
+	// Requirements narrow the instance types and offerings. One on a custom label
+	// leaves that label open: each node takes the value that its pods need.
+	Requirements instancetypes.Requirements
+	Labels       map[string]string
+	Annotations  map[string]string
+	Taints       []corev1.Taint
+	// StartupTaints are removed by something on the node, so pods need not tolerate them.
+	StartupTaints []corev1.Taint
+	// Limits cap the total capacity of the pool's nodes. A planned node is charged
+	// for its largest alternative.
+	Limits corev1.ResourceList
+	// MaxPremiumPercent caps how much dearer than a node's first choice its
+	// alternatives may be. When it is nil, they cost up to 50% more, or whatever
+	// it takes to give EC2 a floor of choices.
+	MaxPremiumPercent *int
+	// Replicas makes the pool static: it keeps that many nodes, and never grows for pods.
+	Replicas   *int
+	Disruption Disruption
+}
