@@ -36,7 +36,7 @@ type CloudProvider interface {
 
 // LaunchKey names one immutable request. Make a new, random key for each new
 // request: a hash of the content would replay an old launch for the next
-// identical burst.
+// identical burst. A key is up to 128 bytes of printable text without *, ? or \.
 type LaunchKey string
 
 // LaunchRequest asks for Count like nodes.
@@ -58,7 +58,8 @@ type LaunchRequest struct {
 	Devices []corev1.ResourceName
 	// Notes are stored with each instance and come back from List, so that a
 	// caller needs no database. There may be 16 at most, with keys of up to 63
-	// lower-case letters, digits and hyphens, and values of up to 256 bytes.
+	// lower-case letters, digits and hyphens, and values of up to 256 bytes of
+	// printable text.
 	Notes map[string]string
 }
 

@@ -25,8 +25,9 @@ var ErrNotOwned = errors.New("instance has another owner")
 type Failure struct {
 	// Kind is ErrNoCapacity or another of the kinds above.
 	Kind error
-	// Scope is what should not be tried again for a while. It is nil for
-	// throttling, where the same choice may be tried again under a new key.
+	// Scope is what should not be tried again for a while. It is nil where no
+	// offering is at fault: for throttling, after which the same choice may be
+	// tried again under a new key, and for a request that is not valid.
 	Scope   *Scope
 	Message string
 	// Cause is the cloud's own error, if there was one.
