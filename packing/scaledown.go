@@ -1,0 +1,181 @@
+package packing
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/fleetpack/fleetpack/instancetypes"
+)
+
+// ScaleDownInput is all that [ScaleDown] and [Recheck] know. They read it and
+// never change it, and the order of its slices has no effect.
+type ScaleDownInput struct {
+	// Input is what [Pack] would get now. Its Now is required, and its Cluster must
+	// hold the running pods too. Room that its pending pods and templates need is kept.
+	//
+	// Set Owner before you carry out a proposal. Without it, the nodes of any
+	// provisioner that has a pool of the same name are taken for ours.
+	Input Input
+	// Facts holds what Node objects do not say, by node name. It may be empty.
+	Facts map[string]NodeFacts
+	// UnderWay lists the proposals that are being carried out. Their nodes count
+	// against budgets, as do those in Input.Leaving and those being deleted, and
+	// the room and the replacements that their pods need are kept.
+	UnderWay []Proposal
+	Options  ScaleDownOptions
+}
+
+// NodeFacts is what the caller knows of a node and its instance.
+type NodeFacts struct {
+	// LaunchedAt is the start of the node's life. Zero means the Node's creation.
+	LaunchedAt time.Time
+	// PodsChangedAt is when a pod, other than a daemon, last came or went. A snapshot
+	// shows only the pods that came, so without it a node may seem long empty.
+	PodsChangedAt time.Time
+	// NodeClass and Revision are what the instance was launched with, if known.
+	NodeClass string
+	Revision  instancetypes.Revision
+	// Gone is true when the instance is known to be terminated or stopped.
+	Gone bool
+	// Interrupted is true when the cloud has said that it will take the instance.
+	Interrupted bool
+	// Request is set for a node that was asked for whether or not pods need it. Such
+	// a node is never consolidated, and its replacement meets the same request.
+	Request *NodeRequest
+	// Veto, unless empty, is the caller's reason to keep the node. It holds against
+	// every reason that is not [DisruptionReason.Forced].
+	Veto string
+}
+
+// ScaleDownOptions tune a decision. The zero value is the recommended setting.
+type ScaleDownOptions struct {
+	// MinSaving is the least that moving pods must save. Zero means $0.001 an hour.
+	MinSaving instancetypes.Price
+	// MinSavingPercent is the same as a share of the price of the nodes that go.
+	// Both must be met. Zero means 5, and a negative value means none.
+	MinSavingPercent int
+	// MinNodeAge is how old a node must be before its pods are moved to save money.
+	// Zero means 5 minutes, and a negative value means at once.
+	MinNodeAge time.Duration
+	// UnhealthyAfter is how long a node may be not ready. Zero means 30 minutes.
+	UnhealthyAfter time.Duration
+	// ConsolidateJobs lets consolidation evict pods that run to completion.
+	ConsolidateJobs bool
+}
+
+// ScaleDownPlan says which nodes to give back. Every node of ours is in one
+// proposal or in Kept. It points into its input, so treat it as read-only.
+type ScaleDownPlan struct {
+	// Proposals come most urgent first. Any or all of them may be carried out.
+	Proposals []Proposal
+	// Kept is sorted by name.
+	Kept []KeptNode
+}
+
+// Proposal is a set of nodes to give back together. To carry it out, launch the
+// replacements, wait until they are ready, taint the nodes, call [Recheck], drain
+// through the eviction API and terminate.
+type Proposal struct {
+	Reason DisruptionReason
+	// Message gives the cause in words, as in "out of date: image".
+	Message string
+	Nodes   []*corev1.Node
+
+	// Replacements are the nodes to launch, and Existing the ready nodes that take
+	// the other pods. Only a forced proposal may leave a pod out of both.
+	Replacements []Node
+	Existing     []ExistingNode
+	// Launched is for the caller to fill in: the provider IDs of the replacements
+	// that it has launched, in the order of Replacements.
+	Launched []string
+
+	// Saving is by how much the bill falls at the first choices, and LeastSaving at
+	// the dearest alternatives. They can be negative, except in a consolidation.
+	Saving, LeastSaving instancetypes.Price
+	// Estimated is true when a price behind Saving is an estimate or is unknown.
+	Estimated bool
+	// GracePeriod is how long the drain may take before the nodes are terminated
+	// with the pods that are left. Zero means no limit.
+	GracePeriod time.Duration
+}
+
+// KeptNode is a node of ours that stays for now.
+type KeptNode struct {
+	Name string
+	// Reason is what the node would be given back for, but for its blockers.
+	Reason DisruptionReason
+	// Blockers is never empty.
+	Blockers []Blocker
+}
+
+// Blocker is one thing that keeps a node.
+type Blocker struct {
+	Code BlockerCode
+	// Node is the node's name. It is empty when [Recheck] blames no single node.
+	Node string
+	// Pod is the pod at fault, if there is one.
+	Pod *corev1.Pod
+	// Message is a whole clause, as in "pod ci/build-7 runs to completion".
+	Message string
+}
+
+// BlockerCode classifies a [Blocker]. Later releases may add codes.
+type BlockerCode string
+
+// What keeps a node.
+const (
+	// BlockedLeaving is a node that is already being given back.
+	BlockedLeaving BlockerCode = "Leaving"
+	// BlockedNotReady is a node, or a replacement, that is starting or not ready.
+	BlockedNotReady BlockerCode = "NotReady"
+	// BlockedPool is a pool that is invalid, or whose policy keeps the node.
+	BlockedPool BlockerCode = "Pool"
+	// BlockedRequested is a node of a static pool or of a [NodeRequest].
+	BlockedRequested BlockerCode = "Requested"
+	// BlockedVeto is [NodeFacts.Veto].
+	BlockedVeto BlockerCode = "Veto"
+	// BlockedAnnotation is do-not-disrupt, safe-to-evict or scale-down-disabled.
+	BlockedAnnotation BlockerCode = "Annotation"
+	// BlockedNoController is a pod that nothing would recreate.
+	BlockedNoController BlockerCode = "NoController"
+	// BlockedJob is a pod that runs to completion.
+	BlockedJob BlockerCode = "Job"
+	// BlockedPodBudget is a PodDisruptionBudget.
+	BlockedPodBudget BlockerCode = "PodDisruptionBudget"
+	// BlockedBudget is a [Budget] of the pool.
+	BlockedBudget BlockerCode = "Budget"
+	// BlockedUnhealthyPool is a pool with over a fifth of its nodes not ready.
+	BlockedUnhealthyPool BlockerCode = "UnhealthyPool"
+	// BlockedTooSoon is ConsolidateAfter or MinNodeAge.
+	BlockedTooSoon BlockerCode = "TooSoon"
+	// BlockedAwaited is a node that pending or moving pods are meant for.
+	BlockedAwaited BlockerCode = "Awaited"
+	// BlockedNoRoom is a pod, or a request, that would have nowhere to go.
+	BlockedNoRoom BlockerCode = "NoRoom"
+	// BlockedSaving is a saving that is too small, uncertain or unknown.
+	BlockedSaving BlockerCode = "Saving"
+	// BlockedDeferred is a node that is left to a later decision.
+	BlockedDeferred BlockerCode = "Deferred"
+	// BlockedChanged comes from [Recheck]: the proposal's reason holds no longer.
+	BlockedChanged BlockerCode = "Changed"
+)
+
+// ScaleDown decides which nodes to give back, and says what keeps each of the
+// others. Like [Pack] it is pure and safe for concurrent use. It fails only on
+// input that is invalid as a whole, or when ctx ends.
+func ScaleDown(ctx context.Context, input ScaleDownInput) (*ScaleDownPlan, error) {
+	return nil, errors.ErrUnsupported
+}
+
+// Recheck returns what now stands against a proposal, given a fresh snapshot. If
+// it returns nothing, the proposal may go on. The proposal's own nodes may be
+// tainted, leaving or under way. Only its Reason and Nodes are required.
+//
+// While Launched is empty, the replacements are taken as planned. After that they
+// must be ready nodes, and the pods must fit without any further launch.
+func Recheck(ctx context.Context, input ScaleDownInput, proposal Proposal) ([]Blocker, error) {
+	return nil, errors.ErrUnsupported
+}
