@@ -1,5 +1,12 @@
 package instancetypes
 
+import (
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
 // CapacityType is the market that an instance is bought on, and a value of
 // [LabelCapacityType].
 type CapacityType string
@@ -39,4 +46,43 @@ type Offering struct {
 type Alternative struct {
 	InstanceType *InstanceType
 	Offerings    []Offering
+}
+
+func (o *Offering) validate() error {
+	reserved := o.CapacityType == Reserved
+	switch {
+	case !isLabelValue(o.Zone) || o.Zone == "":
+		return fmt.Errorf("zone %q is not a zone's name", o.Zone)
+	case !isLabelValue(o.ZoneID):
+		return fmt.Errorf("zone ID %q is not a zone's ID", o.ZoneID)
+	case !reserved && o.CapacityType != Spot && o.CapacityType != OnDemand:
+		return fmt.Errorf("capacity type %q is not on-demand, spot or reserved", o.CapacityType)
+	case o.OS != Linux && o.OS != Windows:
+		return fmt.Errorf("OS %q is not linux or windows", o.OS)
+	case o.Price < 0 || o.Price > maxPrice:
+		return fmt.Errorf("price %s is not from 0 to %s", o.Price, maxPrice)
+	case reserved && (o.ReservationID == "" || !isLabelValue(o.ReservationID)):
+		return fmt.Errorf("a reserved offering needs a reservation ID, not %q", o.ReservationID)
+	case !reserved && (o.ReservationID != "" || o.ReservationFree != 0):
+		return errors.New("only a reserved offering can have a reservation")
+	case o.ReservationFree < 0:
+		return errors.New("the reservation's free count is negative")
+	}
+	return nil
+}
+
+// label returns the value of a node label that the offering decides. own is
+// false for every other label.
+func (o *Offering) label(key string) (value string, own bool) {
+	switch key {
+	case corev1.LabelTopologyZone:
+		return o.Zone, true
+	case LabelZoneID:
+		return o.ZoneID, true
+	case LabelCapacityType:
+		return string(o.CapacityType), true
+	case LabelReservationID:
+		return o.ReservationID, true
+	}
+	return "", false
 }

@@ -16,6 +16,23 @@ const (
 	LabelSize       = "karpenter.k8s.aws/instance-size"
 	LabelCPU        = "karpenter.k8s.aws/instance-cpu"
 	LabelMemory     = "karpenter.k8s.aws/instance-memory"
+
+	LabelCPUManufacturer     = "karpenter.k8s.aws/instance-cpu-manufacturer"
+	LabelCPUClockMHz         = "karpenter.k8s.aws/instance-cpu-sustained-clock-speed-mhz"
+	LabelHypervisor          = "karpenter.k8s.aws/instance-hypervisor"
+	LabelFlex                = "karpenter.k8s.aws/instance-capability-flex"
+	LabelEBSBandwidth        = "karpenter.k8s.aws/instance-ebs-bandwidth"
+	LabelNetworkBandwidth    = "karpenter.k8s.aws/instance-network-bandwidth"
+	LabelEncryptionInTransit = "karpenter.k8s.aws/instance-encryption-in-transit-supported"
+	LabelLocalNVMe           = "karpenter.k8s.aws/instance-local-nvme"
+
+	LabelGPUName                 = "karpenter.k8s.aws/instance-gpu-name"
+	LabelGPUManufacturer         = "karpenter.k8s.aws/instance-gpu-manufacturer"
+	LabelGPUCount                = "karpenter.k8s.aws/instance-gpu-count"
+	LabelGPUMemory               = "karpenter.k8s.aws/instance-gpu-memory"
+	LabelAcceleratorName         = "karpenter.k8s.aws/instance-accelerator-name"
+	LabelAcceleratorManufacturer = "karpenter.k8s.aws/instance-accelerator-manufacturer"
+	LabelAcceleratorCount        = "karpenter.k8s.aws/instance-accelerator-count"
 )
 
 // Extended resources that instance types advertise.
