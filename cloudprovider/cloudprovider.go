@@ -18,10 +18,11 @@ type CloudProvider interface {
 	// that the key ever started, and Failures explains any shortfall. An error
 	// for which errors.As finds a *Failure is final too, and means that the key
 	// started nothing. After any other error the outcome is unknown: send the same
-	// request again, and do not launch a substitute.
+	// request again with Resend set, and do not launch a substitute. The outcome
+	// may stay unknown for as long as the cloud's listing lags.
 	//
 	// Sending a request again, from this process or a later one, never starts more
-	// than Count instances in all.
+	// than Count instances in all. After a final outcome, use a new key.
 	Launch(ctx context.Context, request LaunchRequest) (LaunchResult, error)
 
 	// List returns the owner's instances that have not been terminated. It may
@@ -61,6 +62,12 @@ type LaunchRequest struct {
 	// lower-case letters, digits and hyphens, and values of up to 256 bytes of
 	// printable text.
 	Notes map[string]string
+
+	// Resend says that the key may have been sent before, by this process or an
+	// earlier one. It is the one field that may change between sends. Without it, a
+	// provider with no memory of the key takes a refusal, such as throttling, for
+	// proof that the key started nothing. Count is never exceeded either way.
+	Resend bool
 }
 
 // LaunchResult is the final outcome of a request.

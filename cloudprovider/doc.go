@@ -6,8 +6,8 @@
 //
 //  1. Give each new request a new, random [LaunchKey], and never change the
 //     request that a key names.
-//  2. After an error that is not a [*Failure], send the same request again. The
-//     instances may exist, so launch nothing in their place.
+//  2. After an error that is not a [*Failure], send the same request again, with
+//     Resend set. The instances may exist, so launch nothing in their place.
 //  3. After a final outcome, avoid each failure's [Scope] for a while, and ask for
 //     the shortfall under a new key.
 //
