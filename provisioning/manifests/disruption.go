@@ -1,0 +1,123 @@
+package manifests
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/robfig/cron/v3"
+
+	"github.com/fleetpack/fleetpack/packing"
+)
+
+type disruptionSpec struct {
+	ConsolidationPolicy string       `json:"consolidationPolicy"`
+	ConsolidateAfter    string       `json:"consolidateAfter"`
+	ExpireAfter         string       `json:"expireAfter"`
+	Budgets             []budgetSpec `json:"budgets"`
+}
+
+type budgetSpec struct {
+	Nodes    string                     `json:"nodes"`
+	Schedule string                     `json:"schedule"`
+	Duration string                     `json:"duration"`
+	Reasons  []packing.DisruptionReason `json:"reasons"`
+}
+
+// Karpenter's defaults, and its word for no time limit.
+const (
+	defaultExpireAfter = "720h"
+	defaultBudget      = "10%"
+	never              = "Never"
+)
+
+func (d *decoder) disruption(pool *nodePoolSpec, version apiVersion) packing.Disruption {
+	const field = "spec.disruption."
+	spec := &pool.Disruption
+	result := packing.Disruption{
+		Consolidation: packing.WhenEmptyOrUnderutilized,
+		ExpireAfter:   d.expireAfter(pool, version),
+		Budgets:       d.budgets(field+"budgets", spec.Budgets),
+	}
+	switch policy := spec.ConsolidationPolicy; policy {
+	case "", "WhenUnderutilized":
+	case "Balanced":
+		d.warnf(field+"consolidationPolicy", "Balanced is not honoured: the pool consolidates as under WhenEmptyOrUnderutilized")
+	default:
+		d.oneOf(field+"consolidationPolicy", policy, string(packing.WhenEmpty), string(packing.WhenEmptyOrUnderutilized))
+		result.Consolidation = packing.ConsolidationPolicy(policy)
+	}
+	if spec.ConsolidateAfter == never {
+		result.Consolidation = packing.NeverConsolidate
+	} else {
+		result.ConsolidateAfter = d.duration(field+"consolidateAfter", spec.ConsolidateAfter)
+	}
+	if grace := pool.Template.Spec.TerminationGracePeriod; grace != "" {
+		// A written zero means no grace, but a zero in the library means no limit.
+		result.TerminationGracePeriod = max(d.duration("spec.template.spec.terminationGracePeriod", grace), time.Nanosecond)
+	}
+	return result
+}
+
+func (d *decoder) expireAfter(pool *nodePoolSpec, version apiVersion) time.Duration {
+	field, text := "spec.template.spec.expireAfter", pool.Template.Spec.ExpireAfter
+	otherField, otherText := "spec.disruption.expireAfter", pool.Disruption.ExpireAfter
+	if version == v1beta1 {
+		field, text, otherField, otherText = otherField, otherText, field, text
+	}
+	if otherText != "" {
+		d.errorf(otherField, "in this version it belongs at %s", field)
+	}
+	if text == never {
+		return 0
+	}
+	if lifetime, err := time.ParseDuration(text); err == nil && lifetime == 0 {
+		d.errorf(field, "would expire every node at once: write Never to keep nodes for ever")
+	}
+	return d.duration(field, cmp.Or(text, defaultExpireAfter))
+}
+
+var budgetNodes = regexp.MustCompile(`^(\d{1,9}|(\d{1,2}|100)%)$`)
+
+func (d *decoder) budgets(field string, specs []budgetSpec) []packing.Budget {
+	switch {
+	case specs == nil:
+		return []packing.Budget{{Nodes: defaultBudget}}
+	case len(specs) == 0: // Written as [], which turns the default off.
+		return []packing.Budget{{Nodes: "100%"}}
+	}
+	budgets := make([]packing.Budget, len(specs))
+	for i, spec := range specs {
+		field := fmt.Sprintf("%s[%d].", field, i)
+		budgets[i] = packing.Budget{
+			Nodes:    cmp.Or(spec.Nodes, defaultBudget),
+			Schedule: spec.Schedule,
+			Duration: d.duration(field+"duration", spec.Duration),
+			Reasons:  spec.Reasons,
+		}
+		if !budgetNodes.MatchString(budgets[i].Nodes) {
+			d.errorf(field+"nodes", "needs a count or a share from 0%% to 100%%, not %q", spec.Nodes)
+		}
+		if (spec.Schedule == "") != (spec.Duration == "") {
+			d.errorf(field+"schedule", "a schedule and a duration are needed together")
+		} else if spec.Schedule != "" {
+			if _, err := cron.ParseStandard("TZ=UTC " + spec.Schedule); err != nil {
+				d.errorf(field+"schedule", "%q is not a cron schedule: %v", spec.Schedule, err)
+			}
+		}
+		for _, reason := range spec.Reasons {
+			d.oneOf(field+"reasons", string(reason),
+				string(packing.DisruptionEmpty), string(packing.DisruptionDrifted), string(packing.DisruptionUnderutilized))
+		}
+	}
+	return budgets
+}
+
+func (d *decoder) duration(field, text string) time.Duration {
+	duration, err := time.ParseDuration(cmp.Or(text, "0"))
+	if err != nil || duration < 0 {
+		d.errorf(field, "needs a duration in hours, minutes or seconds, such as 720h or 1m30s, not %q", text)
+	}
+	return duration
+}

@@ -1,0 +1,190 @@
+package document
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Fault is a part of a document that did not reach the target.
+type Fault struct {
+	Kind FaultKind
+	Line int
+	// Field is a path such as "spec.containers[0].name".
+	Field   string
+	Message string
+}
+
+// FaultKind lets the caller decide how much a fault matters.
+type FaultKind int
+
+// The kinds of fault.
+const (
+	// Invalid is a value that the field cannot hold, or a key given twice.
+	Invalid FaultKind = iota
+	// Mistaken is an unknown field that resembles a known one, or belongs elsewhere.
+	Mistaken
+	// Unknown is any other unknown field.
+	Unknown
+	// Blank is a quantity with no value, which is left out.
+	Blank
+)
+
+// maxFaults bounds the faults of each kind in one value.
+const maxFaults = 100
+
+// Decode fills what target points to, by its json tags, and returns all that it
+// had to leave out. A field of type [Node] takes any value.
+func (p *Parser) Decode(n Node, target any) []Fault {
+	v := reflect.ValueOf(target).Elem()
+	d := decoder{parser: p, root: v.Type(), path: make([]step, 0, 12)}
+	d.value(n, v)
+	return d.faults
+}
+
+type decoder struct {
+	parser *Parser
+	root   reflect.Type
+	path   []step
+	faults []Fault
+	counts [Blank + 1]int
+}
+
+// step is a key, or an index if that is not negative.
+type step struct {
+	key   string
+	index int
+}
+
+func (d *decoder) enter(key string, index int) { d.path = append(d.path, step{key, index}) }
+func (d *decoder) leave()                      { d.path = d.path[:len(d.path)-1] }
+
+func (d *decoder) report(kind FaultKind, n Node, format string, args ...any) {
+	if d.counts[kind]++; d.counts[kind] > maxFaults {
+		return
+	}
+	var field strings.Builder
+	for i, s := range d.path {
+		if s.index >= 0 {
+			fmt.Fprintf(&field, "[%d]", s.index)
+			continue
+		}
+		if i > 0 {
+			field.WriteByte('.')
+		}
+		// Escaping shows a character that looks like a space or a letter for what it is.
+		escaped := strconv.QuoteToASCII(shorten(s.key))
+		field.WriteString(escaped[1 : len(escaped)-1])
+	}
+	d.faults = append(d.faults, Fault{kind, n.Line(), field.String(), fmt.Sprintf(format, args...)})
+}
+
+func (d *decoder) value(n Node, v reflect.Value) {
+	if n.IsNull() {
+		return
+	}
+	switch v.Kind() {
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		d.value(n, v.Elem())
+	case reflect.Struct:
+		d.structure(n, v)
+	case reflect.Map:
+		d.dictionary(n, v)
+	case reflect.Slice:
+		d.slice(n, v)
+	default:
+		if err := setScalar(n, v); err != nil {
+			d.report(Invalid, n, "%v", err)
+		}
+	}
+}
+
+func (d *decoder) slice(n Node, v reflect.Value) {
+	if n.shape != sequence {
+		d.report(Invalid, n, "%v", mismatch("a list", n))
+		return
+	}
+	v.Set(reflect.MakeSlice(v.Type(), len(n.children), len(n.children)))
+	for i, child := range n.children {
+		d.enter("", i)
+		d.value(child, v.Index(i))
+		d.leave()
+	}
+}
+
+func (d *decoder) dictionary(n Node, v reflect.Value) {
+	v.Set(reflect.MakeMapWithSize(v.Type(), len(n.children)/2))
+	name, element := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+	d.entries(n, func(key, value Node) {
+		if value.IsNull() && element.Type() == reflect.TypeFor[resource.Quantity]() {
+			if _, err := strconv.Atoi(key.text); err == nil {
+				d.report(Invalid, key, "a number with no name: write decimals with a point, not a comma")
+			} else {
+				d.report(Blank, key, "has no value, so it is left out")
+			}
+			return
+		}
+		name.SetString(key.text)
+		element.SetZero()
+		d.value(value, element)
+		v.SetMapIndex(name, element)
+	})
+}
+
+func (d *decoder) structure(n Node, v reflect.Value) {
+	switch target := v.Addr().Interface().(type) {
+	case *Node:
+		*target = n
+		return
+	case *metav1.FieldsV1:
+		return
+	case textual:
+		if err := setTextual(n, target, d.path[len(d.path)-1].key); err != nil {
+			d.report(Invalid, n, "%v", err)
+		}
+		return
+	}
+	fields := d.parser.fieldsOf(v.Type())
+	d.entries(n, func(key, value Node) {
+		if index, known := fields[key.text]; known {
+			d.value(value, v.FieldByIndex(index))
+		} else {
+			d.unknown(key, fields)
+		}
+	})
+}
+
+// entries calls visit once for each key of a mapping, with the key on the path.
+func (d *decoder) entries(n Node, visit func(key, value Node)) {
+	if n.shape != mapping {
+		d.report(Invalid, n, "%v", mismatch("a mapping", n))
+		return
+	}
+	seen := make(map[string]int)
+	for i := 0; i < len(n.children); i += 2 {
+		key, value := n.children[i], n.children[i+1]
+		d.enter(key.text, -1)
+		if first, repeated := seen[key.text]; !repeated {
+			seen[key.text] = i
+			visit(key, value)
+		} else if !equal(n.children[first+1], value) {
+			hint := ""
+			if len(d.path) == 1 {
+				hint = " (is a --- missing between two objects?)"
+			}
+			d.report(Invalid, key, "already has another value on line %d%s", n.children[first].line, hint)
+		}
+		d.leave()
+	}
+}
+
+func equal(a, b Node) bool {
+	return (a.shape == b.shape || a.isScalar() && b.isScalar()) &&
+		a.text == b.text && slices.EqualFunc(a.children, b.children, equal)
+}

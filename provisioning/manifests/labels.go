@@ -1,0 +1,55 @@
+package manifests
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/provisioning/manifests/internal/document"
+)
+
+// wellKnownLabels lists the labels that come from an instance type or an offering.
+func wellKnownLabels() []string {
+	labels := []string{
+		corev1.LabelArchStable, corev1.LabelOSStable, corev1.LabelInstanceTypeStable, corev1.LabelWindowsBuild,
+		corev1.LabelTopologyZone, corev1.LabelTopologyRegion,
+		instancetypes.LabelZoneID, instancetypes.LabelNodePool, instancetypes.LabelCapacityType, instancetypes.LabelReservationID,
+	}
+	for name := range strings.FieldsSeq(`category family generation size memory hypervisor local-nvme tenancy
+		cpu cpu-manufacturer cpu-sustained-clock-speed-mhz ebs-bandwidth network-bandwidth
+		encryption-in-transit-supported capability-flex gpu-name gpu-manufacturer gpu-count gpu-memory
+		accelerator-name accelerator-manufacturer accelerator-count`) {
+		labels = append(labels, groupClasses+"/instance-"+name)
+	}
+	return labels
+}
+
+// checkRequirementLabel catches a slip in a well-known key or value. Such a key
+// would pass for a custom label, and NotIn such a value would exclude nothing.
+func (d *decoder) checkRequirementLabel(field string, r instancetypes.Requirement) {
+	known := wellKnownLabels()
+	domain, _, _ := strings.Cut(r.Key, "/")
+	switch meant := document.Nearest(r.Key, known); {
+	case slices.Contains(known, r.Key):
+	case meant != "":
+		d.errorf(field+".key", "unknown label %q: did you mean %s?", r.Key, meant)
+	case domain == groupPools || domain == groupClasses:
+		d.warnf(field+".key", "no instance type is known to have the label %s", r.Key)
+	}
+	var allowed []string
+	switch r.Key {
+	case corev1.LabelArchStable:
+		allowed = []string{string(instancetypes.AMD64), string(instancetypes.ARM64)}
+	case corev1.LabelOSStable:
+		allowed = []string{string(instancetypes.Linux), string(instancetypes.Windows)}
+	case instancetypes.LabelCapacityType:
+		allowed = []string{string(instancetypes.Reserved), string(instancetypes.Spot), string(instancetypes.OnDemand)}
+	}
+	for _, value := range r.Values {
+		if allowed != nil && !slices.Contains(allowed, value) {
+			d.warnf(field+".values", "no node has %s=%s: the values are %s", r.Key, value, strings.Join(allowed, ", "))
+		}
+	}
+}

@@ -1,0 +1,155 @@
+// Package manifests reads Kubernetes and Karpenter YAML or JSON into the values
+// that [packing.Pack] and the providers take.
+//
+// [Load] takes files, folders and streams as people have them: Helm's output, a
+// kubectl dump, several documents, Lists, UTF-16. It reads NodePools and
+// EC2NodeClasses in v1 and v1beta1, every kind that [packing.Cluster] holds, and
+// workloads, which become the pods that their controllers would create.
+//
+// Nothing that could change a plan is dropped in silence. What is wrong or
+// ambiguous is an error, and what is valid but not honoured is a warning. Both
+// are [Problem] values, which name the file, the line, the object and the field.
+//
+// One load takes up to 1 GiB of text and makes up to 1,000,000 pods. A document,
+// or an item of a List, may have 32 MiB and nest 200 levels deep.
+package manifests
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/samber/lo"
+
+	"github.com/fleetpack/fleetpack/amis"
+	"github.com/fleetpack/fleetpack/packing"
+	"github.com/fleetpack/fleetpack/provisioning/manifests/internal/document"
+)
+
+// Set is what some manifests describe. The caller owns it, and no two of its
+// pods share a map or a slice. The order of the sources, and of the objects in
+// them, affects only the order of Warnings.
+type Set struct {
+	// Cluster holds the objects as they were written, and the pods and volume
+	// claims that workloads still lack. Those have no creation time, so a plan adds
+	// what admission would.
+	Cluster packing.Cluster
+	Pools   []packing.Pool
+	// NodeClasses also holds a copy named CLASS_POOL for each v1beta1 pool that has
+	// kubelet settings of its own, and that pool uses the copy.
+	NodeClasses []amis.NodeClass
+	// Warnings lists what was not honoured. Show them to the user.
+	Warnings []Problem
+}
+
+// Problem is an error or a warning about the input. Fields that do not apply are zero.
+type Problem struct {
+	File string
+	// Line counts from 1.
+	Line int
+	// Object is as in "Deployment default/web".
+	Object string
+	// Field is as in "spec.template.spec.containers[0].resources".
+	Field   string
+	Message string
+}
+
+// Error returns the problem as "FILE:LINE: OBJECT: FIELD: MESSAGE".
+func (p Problem) Error() string {
+	return strings.Join(lo.Compact([]string{p.place(), p.Object, p.Field, p.Message}), ": ")
+}
+
+func (p Problem) place() string {
+	if p.Line == 0 {
+		return p.File
+	}
+	return p.File + ":" + strconv.Itoa(p.Line)
+}
+
+// Load reads the sources as one cluster, so a pool may be in one and its class in
+// another. It is safe for concurrent use.
+//
+// The error joins the first 20 faults. Each is a [Problem], or the error of a
+// file that could not be read as text.
+func Load(sources ...Source) (*Set, error) {
+	l := loader{seen: map[identity]*object{}, warned: map[Problem]int{}}
+	for _, source := range sources {
+		if source.read == nil {
+			l.fail(errors.New("a Source must come from Path, FS or Reader"))
+		} else if err := source.read(&l); err != nil {
+			l.fail(err)
+		}
+	}
+	if len(l.errs) == 0 {
+		l.assemble()
+	}
+	if more := len(l.errs) - maxErrors; more > 0 {
+		l.errs = append(l.errs[:maxErrors], fmt.Errorf("and %d more", more))
+	}
+	if len(l.errs) > 0 {
+		return nil, errors.Join(l.errs...)
+	}
+	for i, repeats := range l.repeats {
+		if repeats > 0 {
+			l.set.Warnings[i].Message += fmt.Sprintf(" (and %d more like it)", repeats)
+		}
+	}
+	return new(l.set), nil
+}
+
+const maxErrors = 20
+
+type loader struct {
+	parser  document.Parser
+	bytes   int64
+	objects []*object
+	seen    map[identity]*object
+
+	set  Set
+	errs []error
+	// warned finds a warning that a new one repeats, and repeats counts those.
+	warned  map[Problem]int
+	repeats []int
+}
+
+func (l *loader) fail(err error) { l.errs = append(l.errs, err) }
+
+// warn folds like warnings into one, since a dump has the same field on every pod.
+func (l *loader) warn(p Problem) {
+	kind, _, _ := strings.Cut(p.Object, " ")
+	like := Problem{Object: kind, Field: p.Field, Message: p.Message}
+	if i, ok := l.warned[like]; ok {
+		l.repeats[i]++
+		return
+	}
+	l.warned[like] = len(l.set.Warnings)
+	l.set.Warnings, l.repeats = append(l.set.Warnings, p), append(l.repeats, 0)
+}
+
+// assemble works on the objects in a fixed order, whatever files they came from.
+func (l *loader) assemble() {
+	slices.SortStableFunc(l.objects, func(a, b *object) int { return a.compare(b.identity) })
+	l.nameTheNameless()
+	var workloads []*workload
+	var pools []*object
+	for _, o := range l.objects {
+		switch value := o.value.(type) {
+		case *nodePool:
+			pools = append(pools, o)
+		case *amis.NodeClass:
+			l.set.NodeClasses = append(l.set.NodeClasses, *value)
+		default:
+			if w := newWorkload(o); w != nil {
+				workloads = append(workloads, w)
+			} else {
+				addToCluster(&l.set.Cluster, value)
+			}
+		}
+	}
+	for _, o := range pools {
+		l.addPool(o)
+	}
+	l.expand(workloads)
+}

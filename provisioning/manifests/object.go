@@ -1,0 +1,236 @@
+package manifests
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetpack/fleetpack/provisioning/manifests/internal/document"
+)
+
+type identity struct{ kind, namespace, name string }
+
+func (id identity) compare(other identity) int {
+	return cmp.Or(cmp.Compare(id.kind, other.kind), cmp.Compare(id.namespace, other.namespace), cmp.Compare(id.name, other.name))
+}
+
+func (id identity) String() string {
+	if id.namespace != "" {
+		return id.kind + " " + id.namespace + "/" + id.name
+	}
+	return strings.TrimSpace(id.kind + " " + id.name)
+}
+
+// object is one decoded manifest, with what was found wrong with it.
+type object struct {
+	identity
+	file string
+	line int
+	// nameless is true while name holds only a generateName.
+	nameless bool
+	// stored is true for an object that came from an API server.
+	stored bool
+	// templateSize counts the values in a workload's pod and claim templates.
+	templateSize int
+	// value is a Kubernetes object, a *nodePool or an *amis.NodeClass. It is nil for other kinds.
+	value          any
+	errs, warnings []Problem
+}
+
+func (o *object) problem(field, format string, args ...any) Problem {
+	return Problem{File: o.file, Line: o.line, Object: o.String(), Field: field, Message: fmt.Sprintf(format, args...)}
+}
+
+// add keeps an object, unless it is the same as an earlier one.
+func (l *loader) add(o *object) {
+	for _, p := range o.errs {
+		l.fail(p)
+	}
+	for _, p := range o.warnings {
+		l.warn(p)
+	}
+	if o.value == nil || len(o.errs) > 0 {
+		return
+	}
+	if !o.nameless {
+		if first, ok := l.seen[o.identity]; ok {
+			if !equality.Semantic.DeepEqual(first.value, o.value) {
+				l.fail(o.problem("", "differs from the object of the same name at %s", first.problem("", "").place()))
+			}
+			return
+		}
+		l.seen[o.identity] = o
+	}
+	l.objects = append(l.objects, o)
+}
+
+// nameTheNameless stands in for the API server, with a count for its random suffix.
+func (l *loader) nameTheNameless() {
+	counts := map[identity]int{}
+	for _, o := range l.objects {
+		if !o.nameless {
+			continue
+		}
+		prefix := o.identity
+		for taken := true; taken; _, taken = l.seen[o.identity] {
+			o.name = prefix.name + strconv.Itoa(counts[prefix])
+			counts[prefix]++
+		}
+		l.seen[o.identity] = o
+		o.value.(metav1.Object).SetName(o.name)
+	}
+}
+
+// fileDecoder turns the documents of one file into objects.
+type fileDecoder struct {
+	parser *document.Parser
+	file   string
+}
+
+// objects decodes a document, or an item of a list of the given kind.
+func (f fileDecoder) objects(n document.Node, list string) []*object {
+	if n.IsNull() {
+		return nil
+	}
+	d := &decoder{parser: f.parser, node: n, object: &object{file: f.file, line: n.Line()}}
+	d.kind = cmp.Or(n.Get("kind").Text(), strings.TrimSuffix(list, "List"))
+	items := n.Items()
+	switch {
+	case n.IsSequence():
+	case !n.IsMapping():
+		d.errorf("", "needs a Kubernetes object, not %s", n)
+	case d.kind == "List" || strings.HasSuffix(d.kind, "List") && n.Get("metadata", "name").IsNull():
+		var all document.List
+		d.strict = true
+		d.decode(n, "", &all)
+		items, list = all.Items, d.kind
+	default:
+		d.manifest(list)
+	}
+	objects := []*object{d.object}
+	for _, item := range items {
+		objects = append(objects, f.objects(item, list)...)
+	}
+	return objects
+}
+
+// decoder fills in one object.
+type decoder struct {
+	*object
+	parser *document.Parser
+	node   document.Node
+	// strict makes every unknown field an error, unless the object is stored.
+	strict bool
+}
+
+func (d *decoder) at(field, format string, args ...any) Problem {
+	p := d.problem(field, format, args...)
+	p.Line = d.node.LineOf(field)
+	return p
+}
+
+func (d *decoder) errorf(field, format string, args ...any) {
+	d.errs = append(d.errs, d.at(field, format, args...))
+}
+
+func (d *decoder) warnf(field, format string, args ...any) {
+	d.warnings = append(d.warnings, d.at(field, format, args...))
+}
+
+// decode reports whether n, which is at the given field, decoded without error.
+func (d *decoder) decode(n document.Node, field string, target any) bool {
+	before := len(d.errs)
+	for _, fault := range d.parser.Decode(n, target) {
+		p := d.problem(strings.Trim(field+"."+fault.Field, "."), "%s", fault.Message)
+		p.Line = fault.Line
+		switch {
+		case fault.Kind == document.Blank:
+			d.warnings = append(d.warnings, p)
+		case fault.Kind == document.Invalid:
+			d.errs = append(d.errs, p)
+		case d.stored:
+			// An API server accepted the field, so it is newer than these types.
+			p.Message = "unknown field, so it is ignored"
+			d.warnings = append(d.warnings, p)
+		case fault.Kind == document.Mistaken || d.strict && !holdsAnchors(p.Field):
+			d.errs = append(d.errs, p)
+		default:
+			p.Message += ", so it is ignored"
+			d.warnings = append(d.warnings, p)
+		}
+	}
+	return len(d.errs) == before
+}
+
+// holdsAnchors knows the usual names for a top key that only defines YAML anchors.
+func holdsAnchors(field string) bool { return strings.HasPrefix(field, "x-") }
+
+// envelope is what all objects have in common.
+type envelope struct {
+	APIVersion document.Node `json:"apiVersion"`
+	Kind       document.Node `json:"kind"`
+	Metadata   document.Node `json:"metadata"`
+}
+
+func (d *decoder) manifest(list string) {
+	meta := d.node.Get("metadata")
+	d.name, d.namespace = meta.Get("name").Text(), meta.Get("namespace").Text()
+	d.stored = cmp.Or(meta.Get("uid").Text(), meta.Get("resourceVersion").Text(), meta.Get("creationTimestamp").Text()) != ""
+	apiVersion := d.node.Get("apiVersion").Text()
+	k, known := kindNamed(d.kind)
+	// The items of a PodList, as the API serves it, have no apiVersion of their own.
+	if !known || !k.servedBy(apiVersion) && (apiVersion != "" || list != d.kind+"List") {
+		d.other(apiVersion)
+		return
+	}
+	if !k.namespaced {
+		d.namespace = ""
+	} else if d.namespace == "" {
+		d.namespace = metav1.NamespaceDefault
+	}
+	switch d.kind {
+	case kindNodePool:
+		d.nodePool(d.karpenterVersion(apiVersion))
+	case kindNodeClass:
+		d.nodeClass(d.karpenterVersion(apiVersion))
+	default:
+		d.builtIn(reflect.New(k.goType).Interface().(metav1.Object))
+	}
+	if d.name == "" && len(d.errs) == 0 {
+		d.errorf("metadata.name", "is missing")
+	}
+}
+
+// other deals with a document of no kind that is read.
+func (d *decoder) other(apiVersion string) {
+	// A repeated key here may be the start of an object that does matter.
+	for _, fault := range d.parser.Decode(d.node, new(envelope)) {
+		if fault.Kind == document.Invalid {
+			d.errorf(fault.Field, "%s", fault.Message)
+			d.errs[len(d.errs)-1].Line = fault.Line
+		}
+	}
+	group, _, _ := strings.Cut(apiVersion, "/")
+	meant := document.Nearest(d.kind, kindNames())
+	k, _ := kindNamed(meant)
+	switch {
+	case d.kind == "" && d.node.Get("metadata").IsNull() && d.node.Get("spec").IsNull() && d.node.Get("items").IsNull():
+		d.warnf("", "not a Kubernetes object, so it is ignored")
+	case d.kind == "":
+		d.errorf("kind", "is missing")
+	case d.kind == "Provisioner" && group == groupPools, d.kind == "AWSNodeTemplate" && group == groupClasses:
+		d.errorf("", "Provisioner and AWSNodeTemplate are Karpenter's older API, which is not read: "+
+			"convert them to a NodePool and an EC2NodeClass, as the karpenter-convert tool does")
+	case meant == d.kind && (!strings.Contains(group, ".") || k.resembles(group)):
+		d.errorf("apiVersion", "needs %s, not %q", k.apiVersion, apiVersion)
+	case meant != "" && k.servedBy(apiVersion):
+		d.errorf("kind", "unknown kind: did you mean %s?", meant)
+	case !isInert(d.kind, group):
+		d.warnf("", "this kind (%s) is not read, so the plan does not allow for it", cmp.Or(apiVersion, "no apiVersion"))
+	}
+}

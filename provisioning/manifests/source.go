@@ -1,0 +1,133 @@
+package manifests
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/fleetpack/fleetpack/internal/textfile"
+	"github.com/fleetpack/fleetpack/provisioning/manifests/internal/document"
+)
+
+const maxInputBytes = 1 << 30
+
+// Source is a place to read manifests from. [Path], [FS] and [Reader] make one.
+type Source struct {
+	read func(*loader) error
+}
+
+// Path is a file of any name, or a folder. A folder stands for the .yaml, .yml
+// and .json files at any depth in it, except where a name starts with a dot.
+func Path(name string) Source {
+	return Source{func(l *loader) error {
+		info, err := os.Stat(name)
+		if err != nil {
+			return err
+		}
+		if info.IsDir() {
+			return l.readFolder(os.DirFS(name), ".", func(file string) string { return filepath.Join(name, file) })
+		}
+		file, err := os.Open(name)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		return l.readStream(name, file, info.Size())
+	}}
+}
+
+// FS is as [Path], in a file system such as an [embed.FS]. Its root is named ".".
+func FS(fsys fs.FS, name string) Source {
+	return Source{func(l *loader) error {
+		info, err := fs.Stat(fsys, name)
+		if err != nil {
+			return err
+		}
+		if info.IsDir() {
+			return l.readFolder(fsys, name, path.Clean)
+		}
+		return l.readFile(fsys, name, name)
+	}}
+}
+
+// Reader is a stream, which problems call by the given name. [Load] reads it to
+// its end, and does not close it.
+func Reader(name string, r io.Reader) Source {
+	return Source{func(l *loader) error { return l.readStream(name, r, 0) }}
+}
+
+func (l *loader) readFolder(fsys fs.FS, root string, display func(string) string) error {
+	files := 0
+	err := fs.WalkDir(fsys, root, func(name string, entry fs.DirEntry, err error) error {
+		hidden := err == nil && name != root && strings.HasPrefix(entry.Name(), ".")
+		switch {
+		case err != nil:
+			return fmt.Errorf("%s: %w", display(name), err)
+		case hidden && entry.IsDir():
+			return fs.SkipDir
+		case hidden || entry.IsDir():
+			return nil
+		}
+		// Stat follows links, which is how a mounted ConfigMap holds its files.
+		info, err := fs.Stat(fsys, name)
+		switch {
+		case err == nil && info.IsDir():
+			l.warn(Problem{File: display(name), Message: "a link to a folder is not followed"})
+		case !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(name))):
+		case err == nil && !info.Mode().IsRegular():
+			l.warn(Problem{File: display(name), Message: "not a regular file, so it is not read"})
+		default:
+			files++
+			return l.readFile(fsys, name, display(name))
+		}
+		return nil
+	})
+	if err == nil && files == 0 {
+		return Problem{File: display(root), Message: "the folder has no .yaml, .yml or .json file"}
+	}
+	return err
+}
+
+func (l *loader) readFile(fsys fs.FS, name, display string) error {
+	file, err := fsys.Open(name)
+	if err != nil {
+		return fmt.Errorf("%s: %w", display, err)
+	}
+	defer file.Close()
+	var size int64
+	if info, err := file.Stat(); err == nil {
+		size = info.Size()
+	}
+	return l.readStream(display, file, size)
+}
+
+// readStream takes the size, where it is known, to refuse a huge file unread.
+func (l *loader) readStream(name string, r io.Reader, size int64) error {
+	tooLarge := Problem{File: name, Message: fmt.Sprintf("the input is larger than the limit of %d GiB", maxInputBytes>>30)}
+	room := maxInputBytes - l.bytes
+	if size > room {
+		return tooLarge
+	}
+	text, err := textfile.Read(r, room)
+	if errors.Is(err, textfile.ErrTooLarge) {
+		return tooLarge
+	} else if err != nil {
+		l.fail(fmt.Errorf("%s: %w", name, err))
+		return nil
+	}
+	l.bytes += int64(len(text))
+	objects, err := document.Each(&l.parser, text, fileDecoder{&l.parser, name}.objects)
+	if syntax, ok := errors.AsType[*document.SyntaxError](err); ok {
+		l.fail(Problem{File: name, Line: syntax.Line, Message: syntax.Message})
+	}
+	for _, o := range objects {
+		l.add(o)
+	}
+	return nil
+}
