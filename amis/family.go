@@ -85,3 +85,11 @@ func (f Family) defaultDisks() []Disk {
 	}
 	return []Disk{disk("/dev/xvda", 20)}
 }
+
+// isRoot reports whether the family's images boot from the device.
+func (f Family) isRoot(device string) bool {
+	if f == Custom {
+		return device == "/dev/xvda" || device == "/dev/sda1"
+	}
+	return device == f.defaultDisks()[0].DeviceName
+}

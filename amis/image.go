@@ -37,22 +37,32 @@ type Image struct {
 	Deprecated bool
 }
 
-const (
-	labelGPUMaker    = "karpenter.k8s.aws/instance-gpu-manufacturer"
-	labelAccelerator = "karpenter.k8s.aws/instance-accelerator-name"
-)
-
 func variantOf(t *instancetypes.InstanceType) Variant {
 	has := func(name corev1.ResourceName) bool { return t.Capacity.Name(name, "").Sign() > 0 }
-	accelerator := t.Labels[labelAccelerator]
+	accelerator := t.Labels[instancetypes.LabelAcceleratorName]
 	switch {
 	// The label covers types with a fraction of a GPU, which advertise none.
-	case has(instancetypes.ResourceNVIDIAGPU) || t.Labels[labelGPUMaker] == "nvidia":
+	case has(instancetypes.ResourceNVIDIAGPU) || t.Labels[instancetypes.LabelGPUManufacturer] == "nvidia":
 		return NVIDIA
 	case has(instancetypes.ResourceNeuron) || strings.HasPrefix(accelerator, "inferentia") || strings.HasPrefix(accelerator, "trainium"):
 		return Neuron
 	}
 	return Standard
+}
+
+// source is what a type boots from: an image, or a template of the caller's.
+type source struct {
+	image  Image
+	custom *CustomTemplate
+}
+
+func (c *NodeClass) sourceFor(t *instancetypes.InstanceType, images []Image) (s source, exclusion *instancetypes.Exclusion) {
+	if len(c.LaunchTemplates) > 0 {
+		s.custom, exclusion = c.customTemplateFor(t)
+	} else {
+		s.image, exclusion = c.imageFor(t, images)
+	}
+	return s, exclusion
 }
 
 // imageFor returns the image that a type boots, or else why it has none.

@@ -61,20 +61,22 @@ type NodeClass struct {
 
 	// Kubelet holds the kubelet settings of every type.
 	Kubelet instancetypes.Kubelet
-	// KubeletFunc, when set, returns the settings of one type. It is given a copy
-	// of the class's settings to change. It must be pure and safe for concurrent use.
-	KubeletFunc func(hardware instancetypes.Hardware, base instancetypes.Kubelet) instancetypes.Kubelet
+	// KubeletFor gives settings for one type. What it sets replaces the same field
+	// of Kubelet, or the same key of a map. It must be pure and safe for concurrent use.
+	KubeletFor func(instancetypes.Hardware) instancetypes.Kubelet
 
 	// UserData is merged with what joins the node to the cluster. For the Custom
-	// family it is used as it is.
+	// family it is used as it is. Max pods, reservations and hard eviction
+	// thresholds in a NodeConfig or in Bottlerocket's settings count as if they
+	// were in Kubelet, which wins where both have a value.
 	UserData string
-	// UserDataFunc takes the place of UserData, for text that depends on the
+	// UserDataFor takes the place of UserData, for text that depends on the
 	// node's labels, taints or kubelet settings. It must be pure and safe for
 	// concurrent use.
-	UserDataFunc func(Bootstrap) (string, error)
+	UserDataFor func(Bootstrap) (string, error)
 
 	// Generation is any text, and changing it makes the class's nodes drift.
-	// [NodeClass.Revision] cannot see into KubeletFunc and UserDataFunc, so change
+	// [NodeClass.Revision] cannot see into KubeletFor and UserDataFor, so change
 	// it with them.
 	Generation string
 
@@ -204,8 +206,8 @@ type PodNetwork string
 const (
 	// PrefixDelegation is the VPC CNI with address prefixes, on Nitro types.
 	PrefixDelegation PodNetwork = "PrefixDelegation"
-	// Overlay is any CNI whose addresses do not come from network interfaces.
-	Overlay PodNetwork = "Overlay"
+	// OtherCNI is any CNI whose addresses do not come from network interfaces.
+	OtherCNI PodNetwork = "OtherCNI"
 )
 
 // CustomTemplate is a launch template that the caller keeps. It has an ID or a Name.

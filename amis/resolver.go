@@ -108,7 +108,7 @@ type Cluster struct {
 	ServiceCIDR string
 }
 
-// Bootstrap is what user data is made from. A [NodeClass.UserDataFunc] gets its
+// Bootstrap is what user data is made from. A [NodeClass.UserDataFor] gets its
 // own copy.
 type Bootstrap struct {
 	Cluster      Cluster

@@ -44,6 +44,8 @@ func (c *NodeClass) validate() *faults {
 	c.checkNetwork(f)
 	c.checkTags(f)
 	c.checkLaunchTemplates(f)
+	f.add("Kubelet", checkKubelet(c.Kubelet))
+	c.checkUserData(f)
 	return f
 }
 
@@ -165,8 +167,8 @@ func (c *NodeClass) checkNetwork(f *faults) {
 	f.when(c.Metadata.HopLimit < 0 || c.Metadata.HopLimit > 64, "Metadata.HopLimit", "%d is not from 1 to 64", c.Metadata.HopLimit)
 	f.when(c.IPPrefixCount < 0 || c.IPPrefixCount > 1000, "IPPrefixCount", "%d is out of range", c.IPPrefixCount)
 	f.when(c.ReservedENIs < 0, "ReservedENIs", "is negative")
-	f.when(!slices.Contains([]PodNetwork{"", PrefixDelegation, Overlay}, c.PodNetwork), "PodNetwork",
-		"unknown network %q: use PrefixDelegation or Overlay, or leave it empty", c.PodNetwork)
+	f.when(!slices.Contains([]PodNetwork{"", PrefixDelegation, OtherCNI}, c.PodNetwork), "PodNetwork",
+		"unknown network %q: use PrefixDelegation or OtherCNI, or leave it empty", c.PodNetwork)
 	timeout := func(name string, value, least, most time.Duration) {
 		f.when(value != 0 && (value < least || value > most || value%time.Second != 0), "ConnectionTracking."+name,
 			"%s is not whole seconds from %s to %s", value, least, most)
@@ -239,7 +241,7 @@ func (c *NodeClass) checkLaunchTemplates(f *faults) {
 		"IPPrefixCount":        c.IPPrefixCount != 0,
 		"ConnectionTracking":   c.ConnectionTracking != ConnectionTracking{},
 		"UserData":             c.UserData != "",
-		"UserDataFunc":         c.UserDataFunc != nil,
+		"UserDataFor":          c.UserDataFor != nil,
 	}
 	for _, field := range sortedKeys(ignored) {
 		f.when(ignored[field], field, "has no effect with LaunchTemplates: set it in the templates")

@@ -1,0 +1,154 @@
+package amis
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/fleetpack/fleetpack/instancetypes"
+)
+
+// InstanceTypes returns the catalog's types as they are under the class, sorted
+// by name. A type that cannot boot from any of images has an Exclusion, and each
+// other type has the revisions of its image and settings. The result belongs to
+// the caller.
+//
+// Of cluster it reads Version and ServiceCIDR, which may be empty. base holds what
+// a class does not decide: Zones, VPCLimits, MemoryOverheadPercent, IPv6 and
+// Exclude. The class's values replace its other fields.
+func (c *NodeClass) InstanceTypes(catalog *instancetypes.Catalog, cluster Cluster, images []Image, base instancetypes.Settings) ([]instancetypes.InstanceType, error) {
+	text, err := c.validUserText()
+	if err != nil {
+		return nil, err
+	}
+	base.IPv6 = base.IPv6 || cluster.ipv6()
+	types, err := catalog.Resolve(c.settings(base, text))
+	if err != nil {
+		return nil, c.fault(err)
+	}
+	revision := c.Revision()
+	unpublished := c.unpublished(cluster.Version)
+	for i := range types {
+		t := &types[i]
+		c.dropUnusableDevices(t)
+		t.Revisions = map[instancetypes.Aspect][]string{instancetypes.AspectSettings: {revision}}
+		source, exclusion := c.sourceFor(t, images)
+		if source.image.ID != "" {
+			t.Revisions[instancetypes.AspectImage] = []string{source.image.ID}
+		}
+		if len(images) == 0 && unpublished != "" {
+			exclusion = noImage("without an image (%s)", unpublished)
+		}
+		// A missing image outlasts a missing offering, so it is the better reason.
+		if exclusion != nil && (t.Exclusion == nil || t.Exclusion.Code == instancetypes.ExcludedNoOffering) {
+			t.Exclusion = exclusion
+		}
+	}
+	return types, nil
+}
+
+// validUserText validates the class and returns its parsed UserData.
+func (c *NodeClass) validUserText() (userText, error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	return parseUserText(c.family(), c.UserData)
+}
+
+// unpublished says why the class's release has no images for a version, if so.
+func (c *NodeClass) unpublished(kubernetesVersion string) string {
+	release, published := c.release()
+	kubernetes, err := parseVersion(kubernetesVersion)
+	if !published || err != nil {
+		return ""
+	}
+	return release.family.unpublished(kubernetes)
+}
+
+func (c *NodeClass) settings(base instancetypes.Settings, text userText) instancetypes.Settings {
+	own := text.settings()
+	podDiskGiB, extraDisks := c.diskLayout()
+	s := instancetypes.Settings{
+		OS:                    c.OS(),
+		WindowsBuild:          c.family().windowsBuild(),
+		Kubelet:               overlayKubelet(own.kubelet, c.Kubelet),
+		KubeletFor:            c.KubeletFor,
+		ReserveByMaxPods:      c.imageFamily() == Bottlerocket,
+		PodDisk:               *resource.NewQuantity(podDiskGiB<<30, resource.BinarySI),
+		InstanceStoreRAID0:    own.raid0 || c.InstanceStore == InstanceStoreRAID0,
+		ExtraDisks:            extraDisks,
+		ReservedENIs:          c.ReservedENIs,
+		PrefixDelegation:      c.PodNetwork == PrefixDelegation,
+		OtherCNI:              c.PodNetwork == OtherCNI,
+		MemoryOverheadPercent: base.MemoryOverheadPercent,
+		IPv6:                  base.IPv6,
+		VPCLimits:             base.VPCLimits,
+		Zones:                 base.Zones,
+	}
+	s.Exclude = func(h instancetypes.Hardware) *instancetypes.Exclusion {
+		if h.Hypervisor == "xen" && (c.IPPrefixCount > 0 || c.ConnectionTracking != ConnectionTracking{}) {
+			return &instancetypes.Exclusion{
+				Code:    instancetypes.ExcludedUnsupported,
+				Message: "not built on Nitro, which address prefixes and connection tracking timeouts need",
+			}
+		}
+		if base.Exclude != nil {
+			return base.Exclude(h)
+		}
+		return nil
+	}
+	return s
+}
+
+func (c *NodeClass) disks() []Disk {
+	if len(c.Disks) == 0 {
+		return c.family().defaultDisks()
+	}
+	disks := slices.Clone(c.Disks)
+	for i := range disks {
+		d := &disks[i]
+		d.Encrypted, d.DeleteOnTermination = clonePointer(d.Encrypted), clonePointer(d.DeleteOnTermination)
+	}
+	return disks
+}
+
+// diskLayout returns the size of the disk that holds pods, or zero where that is
+// the image's own, and the number of disks beside the root.
+func (c *NodeClass) diskLayout() (podDiskGiB int64, extraDisks int) {
+	const bottlerocketData = "/dev/xvdb"
+	bottlerocket := c.imageFamily() == Bottlerocket
+	if bottlerocket {
+		extraDisks = 1 // The image brings its data volume, listed or not.
+	}
+	marked := slices.ContainsFunc(c.Disks, func(d Disk) bool { return d.HoldsPods })
+	for _, d := range c.Disks {
+		root := c.imageFamily().isRoot(d.DeviceName)
+		data := bottlerocket && d.DeviceName == bottlerocketData
+		if !root && !data {
+			extraDisks++
+		}
+		if d.HoldsPods || !marked && (data || root && !bottlerocket) {
+			podDiskGiB = d.SizeGiB
+		}
+	}
+	return podDiskGiB, extraDisks
+}
+
+// dropUnusableDevices removes the resources that a node of the class would never
+// advertise, so that no pod is planned onto it for their sake.
+func (c *NodeClass) dropUnusableDevices(t *instancetypes.InstanceType) {
+	var unusable []corev1.ResourceName
+	if c.family().windows() {
+		// Their device plugins run on Linux alone.
+		unusable = append(unusable, instancetypes.ResourceNVIDIAGPU, instancetypes.ResourceAMDGPU,
+			instancetypes.ResourceGaudi, instancetypes.ResourceNeuron, instancetypes.ResourceNeuronCore)
+	}
+	if !c.canAttach(efaInterfaces(t)) {
+		unusable = append(unusable, instancetypes.ResourceEFA)
+	}
+	for _, name := range unusable {
+		delete(t.Capacity, name)
+		delete(t.Allocatable, name)
+	}
+}
