@@ -1,6 +1,7 @@
 package instancetypes
 
 import (
+	"cmp"
 	"encoding/json"
 	"math"
 )
@@ -64,6 +65,7 @@ type ebsInfo struct {
 	EbsOptimizedInfo      struct{ MaximumBandwidthInMbps int } `json:",omitzero"`
 	MaximumEbsAttachments int                                  `json:",omitempty"`
 	AttachmentLimitType   string
+	EbsCards              []struct{ MaximumBandwidthInMbps int } `json:",omitempty"`
 }
 
 type instanceStorageInfo struct {
@@ -113,6 +115,7 @@ func (d *description) hardware() Hardware {
 		Storage: Storage{
 			InstanceStoreGB:      d.InstanceStorageInfo.TotalSizeInGB,
 			InstanceStoreNVMe:    d.InstanceStorageInfo.NvmeSupport == "required" || d.InstanceStorageInfo.NvmeSupport == "supported",
+			EBSMaxMbps:           d.EbsInfo.maxMbps(),
 			EBSAttachments:       d.EbsInfo.MaximumEbsAttachments,
 			EBSAttachmentsShared: d.EbsInfo.AttachmentLimitType == "shared",
 		},
@@ -120,10 +123,18 @@ func (d *description) hardware() Hardware {
 	for _, disks := range d.InstanceStorageInfo.Disks {
 		h.Storage.InstanceStoreDisks += disks.Count
 	}
-	if d.EbsInfo.EbsOptimizedSupport == "default" {
-		h.Storage.EBSMaxMbps = d.EbsInfo.EbsOptimizedInfo.MaximumBandwidthInMbps
-	}
 	return h
+}
+
+func (e *ebsInfo) maxMbps() int {
+	if e.EbsOptimizedSupport != "default" {
+		return 0
+	}
+	allCards := 0
+	for _, card := range e.EbsCards {
+		allCards += card.MaximumBandwidthInMbps
+	}
+	return cmp.Or(allCards, e.EbsOptimizedInfo.MaximumBandwidthInMbps)
 }
 
 func devices(infos []deviceInfo, defaultManufacturer string) []Device {

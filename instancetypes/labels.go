@@ -13,7 +13,7 @@ import (
 var familyPattern = regexp.MustCompile(`^([a-z]+)(?:-\d+tb)?(\d+)`)
 
 // labels returns the labels that follow from the hardware alone.
-func (h *Hardware) labels() map[string]string {
+func (h *Hardware) labels(networkMbps int) map[string]string {
 	labels := make(map[string]string, 24)
 	labels[corev1.LabelInstanceTypeStable] = h.Name
 	labels[LabelCPU] = strconv.Itoa(h.VCPUs)
@@ -37,8 +37,8 @@ func (h *Hardware) labels() map[string]string {
 	if h.Storage.EBSMaxMbps > 0 {
 		labels[LabelEBSBandwidth] = strconv.Itoa(h.Storage.EBSMaxMbps)
 	}
-	if h.Network.BaselineMbps > 0 {
-		labels[LabelNetworkBandwidth] = strconv.Itoa(h.Network.BaselineMbps)
+	if networkMbps > 0 {
+		labels[LabelNetworkBandwidth] = strconv.Itoa(networkMbps)
 	}
 	if h.Storage.InstanceStoreNVMe && h.Storage.InstanceStoreGB > 0 {
 		labels[LabelLocalNVMe] = strconv.FormatInt(h.Storage.InstanceStoreGB, 10)

@@ -89,7 +89,7 @@ func (r *resolver) resolve(h *Hardware, offerings []Offering) (InstanceType, err
 	}
 	t := InstanceType{
 		Name:         h.Name,
-		Labels:       h.labels(),
+		Labels:       h.labels(r.networkMbps(h)),
 		Capacity:     r.capacity(h, kubelet.MaxPods),
 		VolumeLimits: map[string]int{EBSDriver: r.volumeLimit(h, kubelet.MaxPods)},
 		Kubelet:      kubelet,
@@ -114,7 +114,16 @@ func (r *resolver) vpcLimit(name string) VPCLimit {
 	if limit, ok := r.VPCLimits[name]; ok {
 		return limit
 	}
-	return VPCLimit(r.limits[name])
+	return VPCLimit(r.limits.VPC[name])
+}
+
+// networkMbps prefers the documented figure, which Karpenter's label has too. The
+// API's figures for several cards add up to more than some types can carry.
+func (r *resolver) networkMbps(h *Hardware) int {
+	if documented, ok := r.limits.NetworkMbps[h.Name]; ok {
+		return documented
+	}
+	return h.Network.BaselineMbps
 }
 
 // exclusion gives the most lasting cause first.

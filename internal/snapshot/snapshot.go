@@ -66,7 +66,12 @@ func (z *Zone) Offer(index int) {
 }
 
 // Limits is the content of [LimitsFile], by instance type.
-type Limits map[string]Limit
+type Limits struct {
+	VPC map[string]Limit
+	// NetworkMbps has the bandwidth that AWS documents, for the types where the
+	// EC2 API's figure differs. Zero means that it documents none.
+	NetworkMbps map[string]int
+}
 
 // Limit is a row of the VPC resource controller's table.
 type Limit struct {

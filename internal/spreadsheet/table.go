@@ -32,8 +32,8 @@ type Row struct {
 
 // Read finds the header with the required columns, in any case and order, and
 // returns the rows under it with their cells trimmed. It skips titles, empty
-// rows, comments that start with #, repeats of the header, and columns of notes.
-// Any other column is an error, since it may be a misspelt optional one.
+// rows, comments that start with #, repeats of the header, and other columns,
+// unless one looks like a misspelt optional column.
 func Read(text []byte, required, optional []string, maxRows int) (*Table, error) {
 	number := 0
 	for line := range bytes.Lines(text) {
@@ -48,6 +48,9 @@ func Read(text []byte, required, optional []string, maxRows int) (*Table, error)
 	table := &Table{separator: h.separator}
 	for {
 		record, err := h.records.Read()
+		if errors.Is(err, io.EOF) && len(table.Rows) == 0 {
+			return nil, errors.New("no rows under the header")
+		}
 		if errors.Is(err, io.EOF) {
 			return table, nil
 		}
@@ -81,9 +84,8 @@ type header struct {
 }
 
 const (
-	unknownColumn = -1 - iota
+	otherColumn = -1 - iota
 	unnamedColumn
-	notesColumn
 )
 
 // findHeader takes the row that names the most required columns, under any separator.
@@ -127,33 +129,37 @@ func newHeader(records *csv.Reader, record, wanted []string) *header {
 	for _, cell := range h.cells {
 		name := Fold(cell)
 		column := slices.IndexFunc(wanted, func(w string) bool { return Fold(w) == name })
-		switch {
-		case column >= 0:
-		case cell == "":
+		if cell == "" && len(h.columns) > 0 { // An unnamed first column numbers the rows.
 			column = unnamedColumn
-		case strings.HasPrefix(cell, "#"), slices.Contains([]string{"note", "notes", "comment", "comments"}, name):
-			column = notesColumn
 		}
 		h.columns = append(h.columns, column)
-	}
-	// An unnamed first column numbers the rows.
-	if h.columns[0] == unnamedColumn {
-		h.columns[0] = notesColumn
 	}
 	return h
 }
 
 func (h *header) check(optional []string) error {
 	for i, column := range h.columns {
-		if column == unknownColumn {
-			return fmt.Errorf("line %d: unknown column %q: the optional ones are %s; start a name with # to have its column ignored",
-				h.line, h.cells[i], strings.Join(optional, ", "))
+		for _, name := range optional {
+			if column == otherColumn && resembles(Fold(h.cells[i]), Fold(name)) {
+				return fmt.Errorf("line %d: unknown column %q: did you mean %s?", h.line, h.cells[i], name)
+			}
 		}
 		if column >= 0 && slices.Index(h.columns, column) < i {
 			return fmt.Errorf("line %d: column %q is there twice", h.line, h.cells[i])
 		}
 	}
 	return nil
+}
+
+// resembles reports whether two names differ only in one run of up to two letters.
+func resembles(a, b string) bool {
+	for a != "" && b != "" && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return max(len(a), len(b)) <= 2
 }
 
 func (h *header) skips(record []string) bool {
@@ -170,7 +176,7 @@ func (h *header) arrange(record []string) ([]string, error) {
 			return nil, fmt.Errorf("%q is under no column: quote a cell that holds %q", cell, h.separator)
 		case h.columns[i] >= 0:
 			cells[h.columns[i]] = cell
-		case h.separator == ',' && i > 0 && h.columns[i-1] >= 0 && isDigits(cell) && isDigits(record[i-1]) && len(record) > len(h.columns):
+		case h.separator == ',' && i > 0 && isDigits(record[i-1]) && isDigits(cell) && len(record) > len(h.columns):
 			return nil, fmt.Errorf("%s,%s may be one number: quote it", record[i-1], cell)
 		}
 	}

@@ -1,7 +1,7 @@
 // Command gensnapshot writes the data that instancetypes.Snapshot embeds.
 //
-// It reads hardware and zones from an EC2 API, and takes prices and VPC limits
-// from the tables of two Go modules. From internal/tools:
+// It reads hardware and zones from an EC2 API, and takes prices, bandwidths and
+// VPC limits from the tables of two Go modules. From internal/tools:
 //
 //	moto_server -H 127.0.0.1 -p 5000 &
 //	go run ./gensnapshot -endpoint http://127.0.0.1:5000 -source "moto 5.1.22"
@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/aws/amazon-vpc-resource-controller-k8s/pkg/aws/vpc"
+	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/pricing"
 
 	"github.com/fleetpack/fleetpack/internal/snapshot"
@@ -53,20 +54,30 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	}
 	catalog.Sources = []string{
 		"hardware and zones: " + *source + ", read on " + time.Now().UTC().Format(time.DateOnly),
-		"prices: " + moduleVersion("github.com/aws/karpenter-provider-aws"),
+		"prices and documented bandwidths: " + moduleVersion("github.com/aws/karpenter-provider-aws"),
 		"VPC limits: " + moduleVersion("github.com/aws/amazon-vpc-resource-controller-k8s"),
 	}
-	limits := vpcLimits()
+	limits := snapshot.Limits{VPC: vpcLimits(), NetworkMbps: documentedBandwidths(catalog)}
 	size, err := write(*dir, catalog, limits)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(out, "%d types, %d regions, %d VPC limits, %d bytes\n", len(catalog.Types), len(catalog.Regions), len(limits), size)
+	_, err = fmt.Fprintf(out, "%d types, %d regions, %d VPC limits, %d bytes\n", len(catalog.Types), len(catalog.Regions), len(limits.VPC), size)
 	return err
 }
 
-func vpcLimits() snapshot.Limits {
-	limits := snapshot.Limits{}
+func documentedBandwidths(catalog *storedCatalog) map[string]int {
+	differing := map[string]int{}
+	for _, t := range catalog.Types {
+		if mbps := int(instancetype.InstanceTypeBandwidthMegabits[t.Hardware.Name]); mbps != t.Hardware.Network.BaselineMbps {
+			differing[t.Hardware.Name] = mbps
+		}
+	}
+	return differing
+}
+
+func vpcLimits() map[string]snapshot.Limit {
+	limits := map[string]snapshot.Limit{}
 	for name, row := range vpc.Limits {
 		limit := snapshot.Limit{IPv4PerInterface: row.IPv4PerInterface}
 		if row.IsTrunkingCompatible {
