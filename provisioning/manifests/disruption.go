@@ -3,10 +3,7 @@ package manifests
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"time"
-
-	"github.com/robfig/cron/v3"
 
 	"github.com/fleetpack/fleetpack/packing"
 )
@@ -57,6 +54,9 @@ func (d *decoder) disruption(pool *nodePoolSpec, version apiVersion) packing.Dis
 		// A written zero means no grace, but a zero in the library means no limit.
 		result.TerminationGracePeriod = max(d.duration("spec.template.spec.terminationGracePeriod", grace), time.Nanosecond)
 	}
+	if err := result.Validate(); err != nil && len(d.errs) == 0 {
+		d.errorf("spec.disruption", "%v", err)
+	}
 	return result
 }
 
@@ -78,8 +78,6 @@ func (d *decoder) expireAfter(pool *nodePoolSpec, version apiVersion) time.Durat
 	return d.duration(field, cmp.Or(text, defaultExpireAfter))
 }
 
-var budgetNodes = regexp.MustCompile(`^(\d{1,9}|(\d{1,2}|100)%)$`)
-
 func (d *decoder) budgets(field string, specs []budgetSpec) []packing.Budget {
 	switch {
 	case specs == nil:
@@ -89,26 +87,11 @@ func (d *decoder) budgets(field string, specs []budgetSpec) []packing.Budget {
 	}
 	budgets := make([]packing.Budget, len(specs))
 	for i, spec := range specs {
-		field := fmt.Sprintf("%s[%d].", field, i)
 		budgets[i] = packing.Budget{
 			Nodes:    cmp.Or(spec.Nodes, defaultBudget),
 			Schedule: spec.Schedule,
-			Duration: d.duration(field+"duration", spec.Duration),
+			Duration: d.duration(fmt.Sprintf("%s[%d].duration", field, i), spec.Duration),
 			Reasons:  spec.Reasons,
-		}
-		if !budgetNodes.MatchString(budgets[i].Nodes) {
-			d.errorf(field+"nodes", "needs a count or a share from 0%% to 100%%, not %q", spec.Nodes)
-		}
-		if (spec.Schedule == "") != (spec.Duration == "") {
-			d.errorf(field+"schedule", "a schedule and a duration are needed together")
-		} else if spec.Schedule != "" {
-			if _, err := cron.ParseStandard("TZ=UTC " + spec.Schedule); err != nil {
-				d.errorf(field+"schedule", "%q is not a cron schedule: %v", spec.Schedule, err)
-			}
-		}
-		for _, reason := range spec.Reasons {
-			d.oneOf(field+"reasons", string(reason),
-				string(packing.DisruptionEmpty), string(packing.DisruptionDrifted), string(packing.DisruptionUnderutilized))
 		}
 	}
 	return budgets

@@ -65,13 +65,9 @@ func (d *decoder) kubelet(field string, n document.Node) instancetypes.Kubelet {
 	for _, signal := range slices.Sorted(maps.Keys(spec.EvictionSoftGracePeriod)) {
 		kubelet.EvictionSoftGracePeriod[signal] = d.duration(field+".evictionSoftGracePeriod."+signal, spec.EvictionSoftGracePeriod[signal])
 	}
-	for _, name := range []string{"evictionHard", "evictionSoft"} {
-		var thresholds map[string]document.Node
-		d.decode(n.Get(name), field+"."+name, &thresholds)
-		for _, signal := range slices.Sorted(maps.Keys(thresholds)) {
-			if _, err := thresholds[signal].Quantity(signal); err != nil && !strings.HasSuffix(thresholds[signal].Text(), "%") {
-				d.errorf(field+"."+name+"."+signal, "%v", err)
-			}
+	if err := kubelet.Validate(); err != nil && len(d.errs) == before {
+		for line := range strings.SplitSeq(err.Error(), "\n") {
+			d.errorf(field, "%s", line)
 		}
 	}
 	return kubelet

@@ -12,18 +12,17 @@ import (
 
 // wellKnownLabels lists the labels that come from an instance type or an offering.
 func wellKnownLabels() []string {
-	labels := []string{
+	return []string{
 		corev1.LabelArchStable, corev1.LabelOSStable, corev1.LabelInstanceTypeStable, corev1.LabelWindowsBuild,
 		corev1.LabelTopologyZone, corev1.LabelTopologyRegion,
-		instancetypes.LabelZoneID, instancetypes.LabelNodePool, instancetypes.LabelCapacityType, instancetypes.LabelReservationID,
+		instancetypes.LabelNodePool, instancetypes.LabelCapacityType, instancetypes.LabelZoneID, instancetypes.LabelReservationID,
+		instancetypes.LabelCategory, instancetypes.LabelFamily, instancetypes.LabelGeneration, instancetypes.LabelSize,
+		instancetypes.LabelCPU, instancetypes.LabelMemory, instancetypes.LabelCPUManufacturer, instancetypes.LabelCPUClockMHz,
+		instancetypes.LabelHypervisor, instancetypes.LabelFlex, instancetypes.LabelEBSBandwidth, instancetypes.LabelNetworkBandwidth,
+		instancetypes.LabelEncryptionInTransit, instancetypes.LabelLocalNVMe, instancetypes.LabelGPUName, instancetypes.LabelGPUManufacturer,
+		instancetypes.LabelGPUCount, instancetypes.LabelGPUMemory, instancetypes.LabelAcceleratorName, instancetypes.LabelAcceleratorManufacturer,
+		instancetypes.LabelAcceleratorCount,
 	}
-	for name := range strings.FieldsSeq(`category family generation size memory hypervisor local-nvme tenancy
-		cpu cpu-manufacturer cpu-sustained-clock-speed-mhz ebs-bandwidth network-bandwidth
-		encryption-in-transit-supported capability-flex gpu-name gpu-manufacturer gpu-count gpu-memory
-		accelerator-name accelerator-manufacturer accelerator-count`) {
-		labels = append(labels, groupClasses+"/instance-"+name)
-	}
-	return labels
 }
 
 // checkRequirementLabel catches a slip in a well-known key or value. Such a key

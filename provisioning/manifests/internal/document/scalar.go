@@ -70,7 +70,7 @@ func setTextual(n Node, target textual, key string) (err error) {
 	}
 	switch target := target.(type) {
 	case *resource.Quantity:
-		*target, err = n.Quantity(key)
+		*target, err = n.quantity(key)
 		return err
 	case *intstr.IntOrString:
 		number, ok := n.integer()
@@ -91,9 +91,9 @@ func setTextual(n Node, target textual, key string) (err error) {
 	return target.UnmarshalJSON(text)
 }
 
-// Quantity reads an amount of the named resource. It refuses what
+// quantity reads an amount of the named resource. It refuses what
 // [resource.ParseQuantity] would cap in silence or take minutes over.
-func (n Node) Quantity(name string) (resource.Quantity, error) {
+func (n Node) quantity(name string) (resource.Quantity, error) {
 	text := strings.TrimSpace(n.text)
 	if number, ok := n.integer(); ok && n.shape == bare {
 		text = strconv.FormatInt(number, 10)

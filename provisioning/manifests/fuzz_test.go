@@ -1,0 +1,45 @@
+package manifests_test
+
+import (
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzLoad(f *testing.F) {
+	for _, text := range spellings() {
+		f.Add(text)
+	}
+	for text := range refusals() {
+		if len(text) < 2000 {
+			f.Add(text)
+		}
+	}
+	f.Add(fullPool + "---" + fullClass)
+	f.Add(job("j", "completionMode: Indexed, parallelism: 3, completions: 9", "completedIndexes: '0-2,6'"))
+	f.Add(app("StatefulSet", "db", "replicas: 2, volumeClaimTemplates: [{metadata: {name: data}}]"))
+	slowButValid := regexp.MustCompile(`(replicas|parallelism)\W+\d{4,6}\D`)
+	f.Fuzz(func(t *testing.T, text string) {
+		if slowButValid.MatchString(text) {
+			t.Skip()
+		}
+		set, err := tryLoad(text)
+		if err != nil {
+			require.ErrorContains(t, err, "in.yaml")
+			return
+		}
+		seen := map[string]bool{}
+		for _, pod := range set.Cluster.Pods {
+			name := pod.Namespace + "/" + pod.Name
+			require.False(t, seen[name], name)
+			seen[name] = true
+		}
+		for _, class := range set.NodeClasses {
+			require.NoError(t, class.Validate())
+		}
+		for _, pool := range set.Pools {
+			require.NoError(t, pool.Disruption.Validate())
+		}
+	})
+}
