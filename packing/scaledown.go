@@ -38,6 +38,9 @@ type NodeFacts struct {
 	// NodeClass and Revision are what the instance was launched with, if known.
 	NodeClass string
 	Revision  instancetypes.Revision
+	// PoolChanged is true when the caller knows that the pool has changed since the
+	// launch in a way that the Node cannot show, such as a taint that was dropped.
+	PoolChanged bool
 	// Gone is true when the instance is known to be terminated or stopped.
 	Gone bool
 	// Interrupted is true when the cloud has said that it will take the instance.
