@@ -1,0 +1,202 @@
+package awsprovider
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/samber/lo"
+
+	"github.com/fleetpack/fleetpack/cloudprovider"
+	"github.com/fleetpack/fleetpack/instancetypes"
+)
+
+// List returns the owner's instances that have not been terminated, sorted by
+// ID. For [Options.ListingLag], it makes up for EC2's delay with what this
+// Provider has itself launched and terminated.
+func (p *Provider) List(ctx context.Context, owner cloudprovider.Owner) ([]cloudprovider.Instance, error) {
+	if err := owner.Validate(); err != nil {
+		return nil, err
+	}
+	listed, err := p.listTagged(ctx, owner, "")
+	if err != nil {
+		return nil, err
+	}
+	all := lo.UniqBy(append(listed, p.recent.owned(owner, p.env.now())...), func(i cloudprovider.Instance) string { return i.ID })
+	live := lo.Filter(all, func(i cloudprovider.Instance, _ int) bool { return i.State != cloudprovider.StateTerminated })
+	sortByID(live)
+	return live, nil
+}
+
+// listTagged returns the owner's instances in every state: all of them, or those of one key.
+func (p *Provider) listTagged(ctx context.Context, owner cloudprovider.Owner, key cloudprovider.LaunchKey) ([]cloudprovider.Instance, error) {
+	ownerID := owner.ID()
+	filters := []ec2types.Filter{filter("tag:"+tagOwner, ownerID)}
+	if key != "" {
+		filters = append(filters, filter("tag:"+tagKey, string(key)))
+	}
+	described, err := p.describeInstances(ctx, filters...)
+	if err != nil {
+		return nil, err
+	}
+	var instances []cloudprovider.Instance
+	for _, raw := range described {
+		if instance := readInstance(raw); tagValue(raw.Tags, tagOwner) == ownerID && (key == "" || instance.Key == key) {
+			instances = append(instances, instance)
+		}
+	}
+	p.recent.reconcile(owner, instances, p.options.ListingLag, p.env.now())
+	sortByID(instances)
+	return instances, nil
+}
+
+func (p *Provider) describeInstances(ctx context.Context, filters ...ec2types.Filter) ([]ec2types.Instance, error) {
+	pages := ec2.NewDescribeInstancesPaginator(p.env.ec2, &ec2.DescribeInstancesInput{Filters: filters, MaxResults: aws.Int32(1000)})
+	all, err := allPages(ctx, actionDescribeInstances, pages, func(page *ec2.DescribeInstancesOutput) []ec2types.Instance {
+		return lo.FlatMap(page.Reservations, func(r ec2types.Reservation, _ int) []ec2types.Instance { return r.Instances })
+	})
+	// An instance that shows on two pages must not count twice towards a launch.
+	return lo.UniqBy(all, func(raw ec2types.Instance) string { return aws.ToString(raw.InstanceId) }), err
+}
+
+func readInstance(raw ec2types.Instance) cloudprovider.Instance {
+	id, zone := aws.ToString(raw.InstanceId), aws.ToString(lo.FromPtr(raw.Placement).AvailabilityZone)
+	groups := lo.Map(raw.SecurityGroups, func(g ec2types.GroupIdentifier, _ int) string { return aws.ToString(g.GroupId) })
+	instance := cloudprovider.Instance{
+		ID:            id,
+		ProviderID:    providerID(zone, id),
+		HostName:      aws.ToString(raw.PrivateDnsName),
+		InstanceType:  string(raw.InstanceType),
+		Architecture:  architectureOf(raw.Architecture),
+		Zone:          zone,
+		CapacityType:  instancetypes.OnDemand,
+		ReservationID: aws.ToString(raw.CapacityReservationId),
+		State:         readState(raw),
+		LaunchedAt:    aws.ToTime(raw.LaunchTime),
+		Revision:      revisionOf(aws.ToString(raw.ImageId), aws.ToString(raw.SubnetId), groups, tagValue(raw.Tags, tagSettings)),
+		Key:           cloudprovider.LaunchKey(tagValue(raw.Tags, tagKey)),
+		Pool:          tagValue(raw.Tags, tagPool),
+		NodeClass:     tagValue(raw.Tags, tagClass),
+		Notes:         readNotes(raw.Tags),
+	}
+	switch {
+	case raw.InstanceLifecycle == ec2types.InstanceLifecycleTypeSpot:
+		instance.CapacityType = instancetypes.Spot
+	case instance.ReservationID != "":
+		instance.CapacityType = instancetypes.Reserved
+	}
+	return instance
+}
+
+func readState(raw ec2types.Instance) cloudprovider.InstanceState {
+	switch lo.FromPtr(raw.State).Name {
+	case ec2types.InstanceStateNameShuttingDown, ec2types.InstanceStateNameTerminated:
+		return cloudprovider.StateTerminated
+	case ec2types.InstanceStateNameStopping, ec2types.InstanceStateNameStopped:
+		return cloudprovider.StateStopped
+	}
+	return cloudprovider.StateRunning
+}
+
+// architectureOf returns "" for an architecture that nodes cannot have.
+func architectureOf(name ec2types.ArchitectureValues) instancetypes.Architecture {
+	switch name {
+	case ec2types.ArchitectureValuesX8664:
+		return instancetypes.AMD64
+	case ec2types.ArchitectureValuesArm64:
+		return instancetypes.ARM64
+	}
+	return ""
+}
+
+// revisionOf leaves out what is not known, which then cannot drift.
+func revisionOf(imageID, subnetID string, groupIDs []string, settings string) instancetypes.Revision {
+	return lo.OmitByValues(instancetypes.Revision{
+		instancetypes.AspectImage:          imageID,
+		instancetypes.AspectSubnet:         subnetID,
+		instancetypes.AspectSecurityGroups: groupsRevision(groupIDs),
+		instancetypes.AspectSettings:       settings,
+	}, []string{""})
+}
+
+func groupsRevision(ids []string) string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(ids))), ",")
+}
+
+func providerID(zone, id string) string { return "aws:///" + zone + "/" + id }
+
+func sortByID(instances []cloudprovider.Instance) {
+	slices.SortFunc(instances, func(a, b cloudprovider.Instance) int { return strings.Compare(a.ID, b.ID) })
+}
+
+// recentInstances remembers launches and terminations for as long as EC2's
+// listing may not show them.
+type recentInstances struct {
+	mu      sync.Mutex
+	byID    map[string]recentInstance
+	sweptAt time.Time
+}
+
+type recentInstance struct {
+	owner    string
+	instance cloudprovider.Instance
+	until    time.Time
+}
+
+func (r *recentInstances) add(owner cloudprovider.Owner, instances []cloudprovider.Instance, until time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, instance := range instances {
+		if r.byID[instance.ID].instance.State != cloudprovider.StateTerminated {
+			r.byID[instance.ID] = recentInstance{owner.ID(), cloneInstance(instance), until}
+		}
+	}
+}
+
+// reconcile records the young instances of a listing, and marks in it those
+// that are known to be terminated.
+func (r *recentInstances) reconcile(owner cloudprovider.Owner, listed []cloudprovider.Instance, lag time.Duration, now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ownerID := owner.ID()
+	for i, instance := range listed {
+		known, until := r.byID[instance.ID], instance.LaunchedAt.Add(lag)
+		switch {
+		case known.instance.State == cloudprovider.StateTerminated:
+			listed[i].State = cloudprovider.StateTerminated
+		case now.Before(until):
+			r.byID[instance.ID] = recentInstance{ownerID, cloneInstance(instance), until}
+		default:
+			delete(r.byID, instance.ID)
+		}
+	}
+	if now.Sub(r.sweptAt) > time.Minute {
+		r.sweptAt = now
+		r.byID = lo.PickBy(r.byID, func(_ string, known recentInstance) bool { return now.Before(known.until) })
+	}
+}
+
+func (r *recentInstances) get(id string, now time.Time) (recentInstance, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	known := r.byID[id]
+	return known, now.Before(known.until)
+}
+
+func (r *recentInstances) owned(owner cloudprovider.Owner, now time.Time) []cloudprovider.Instance {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ownerID := owner.ID()
+	var instances []cloudprovider.Instance
+	for _, known := range r.byID {
+		if known.owner == ownerID && now.Before(known.until) {
+			instances = append(instances, cloneInstance(known.instance))
+		}
+	}
+	return instances
+}
