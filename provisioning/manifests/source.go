@@ -125,6 +125,9 @@ func (l *loader) readStream(name string, r io.Reader, size int64) error {
 	objects, err := document.Each(&l.parser, text, fileDecoder{&l.parser, name}.objects)
 	if syntax, ok := errors.AsType[*document.SyntaxError](err); ok {
 		l.fail(Problem{File: name, Line: syntax.Line, Message: syntax.Message})
+	} else if len(objects) == 0 {
+		// A failed export leaves an empty file.
+		l.warn(Problem{File: name, Message: "holds no objects"})
 	}
 	for _, o := range objects {
 		l.add(o)

@@ -29,10 +29,7 @@ func (p *Parser) parseYAML(doc piece) (Node, error) {
 	return c.convert(root.Content[0], 0)
 }
 
-var (
-	yamlErrorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-	tabIndent       = regexp.MustCompile(`(?m)^ *\t`)
-)
+var yamlErrorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
 func yamlError(doc piece, err error) error {
 	message, line := err.Error(), doc.line
@@ -40,13 +37,23 @@ func yamlError(doc piece, err error) error {
 		within, _ := strconv.Atoi(match[1])
 		message, line = message[len(match[0]):], line+max(within-1, 0)
 	}
-	switch {
-	case bytes.Contains(doc.text, []byte("{{")):
-		message += " (if this is a template, render it first)"
-	case tabIndent.Match(doc.text):
-		message += " (indent with spaces, not tabs)"
+	return &SyntaxError{line, "not valid YAML: " + message + likelyCause(doc.text)}
+}
+
+// likelyCause looks for what usually lies behind the parser's terse messages.
+func likelyCause(text []byte) string {
+	for _, sign := range [][2]string{
+		{"(?m)^```", "remove the Markdown fence"},
+		{`\{\{`, "if this is a template, render it first"},
+		{`(?m)^ *\t`, "indent with spaces, not tabs"},
+		{`(?m)(^ *|:|-)\x{A0}`, "replace the no-break spaces with plain ones"},
+		{`(?m)^\s*//`, "a comment starts with #, not //"},
+	} {
+		if regexp.MustCompile(sign[0]).Match(text) {
+			return " (" + sign[1] + ")"
+		}
 	}
-	return &SyntaxError{line, "not valid YAML: " + message}
+	return ""
 }
 
 // converter resolves aliases and merge keys. An alias shares its anchor's tree,
