@@ -43,9 +43,6 @@ func (r *resolver) kubelet(h *Hardware) (Kubelet, error) {
 			return Kubelet{}, fmt.Errorf("kubelet for %s: %w", h.Name, err)
 		}
 	}
-	if r.IgnorePodsPerCore {
-		given.PodsPerCore = 0
-	}
 	given.MaxPods = cmp.Or(given.MaxPods, r.defaultMaxPods(h))
 	if given.PodsPerCore > 0 {
 		given.MaxPods = int(min(int64(given.MaxPods), int64(given.PodsPerCore)*int64(h.VCPUs)))

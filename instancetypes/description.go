@@ -1,7 +1,6 @@
 package instancetypes
 
 import (
-	"cmp"
 	"encoding/json"
 	"math"
 )
@@ -65,7 +64,6 @@ type ebsInfo struct {
 	EbsOptimizedInfo      struct{ MaximumBandwidthInMbps int } `json:",omitzero"`
 	MaximumEbsAttachments int                                  `json:",omitempty"`
 	AttachmentLimitType   string
-	EbsCards              []struct{ MaximumBandwidthInMbps int } `json:",omitempty"`
 }
 
 type instanceStorageInfo struct {
@@ -130,11 +128,7 @@ func (e *ebsInfo) maxMbps() int {
 	if e.EbsOptimizedSupport != "default" {
 		return 0
 	}
-	allCards := 0
-	for _, card := range e.EbsCards {
-		allCards += card.MaximumBandwidthInMbps
-	}
-	return cmp.Or(allCards, e.EbsOptimizedInfo.MaximumBandwidthInMbps)
+	return e.EbsOptimizedInfo.MaximumBandwidthInMbps
 }
 
 func devices(infos []deviceInfo, defaultManufacturer string) []Device {

@@ -86,7 +86,7 @@ func (k Kubelet) Validate() error {
 		k.checkImageGC(),
 	}
 	for _, address := range k.ClusterDNS {
-		if _, err := netip.ParseAddr(address); err != nil {
+		if ip, err := netip.ParseAddr(address); err != nil || ip.Zone() != "" {
 			faults = append(faults, fmt.Errorf("clusterDNS: %q is not an IP address", address))
 		}
 	}

@@ -26,8 +26,6 @@ type Settings struct {
 	// pods, as Bottlerocket does. Otherwise it goes by the pods that the network
 	// interfaces could hold, as on Amazon Linux. Windows implies it.
 	ReserveByMaxPods bool
-	// IgnorePodsPerCore is for images that lack that setting, such as Bottlerocket.
-	IgnorePodsPerCore bool
 	// MemoryOverheadPercent is the share of a type's memory that the hypervisor
 	// and the kernel take before the kubelet counts it. Nil means 7.5.
 	MemoryOverheadPercent *float64
