@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/fleetpack/fleetpack/amis"
 	"github.com/fleetpack/fleetpack/instancetypes"
 )
 
@@ -31,11 +32,7 @@ func newTypeSource(options Options) (typeSource, error) {
 		all, err := catalog.Resolve(instancetypes.Settings{})
 		return func(string) ([]instancetypes.InstanceType, error) { return all, nil }, err
 	}
-	settings := map[string]instancetypes.Settings{}
-	for _, class := range options.NodeClasses {
-		settings[class.Name] = instancetypes.Settings{OS: class.OS(), Kubelet: class.Kubelet}
-	}
-	provider, err := instancetypes.NewProvider(catalog, settings)
+	provider, err := amis.NewOfflineProvider(catalog, options.NodeClasses, amis.OfflineOptions{})
 	if err != nil {
 		return nil, err
 	}
