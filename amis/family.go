@@ -17,7 +17,8 @@ const (
 	Windows2019  Family = "Windows2019"
 	Windows2022  Family = "Windows2022"
 	Windows2025  Family = "Windows2025"
-	// Custom is a Linux image that joins by the class's user data alone.
+	// Custom joins by the class's user data alone. It is Linux, unless an alias
+	// names a Windows image.
 	Custom Family = "Custom"
 )
 
@@ -28,7 +29,7 @@ func families() []Family {
 
 // OS returns the operating system of the class's nodes.
 func (c *NodeClass) OS() instancetypes.OS {
-	if c.family().windows() {
+	if c.imageFamily().windows() {
 		return instancetypes.Windows
 	}
 	return instancetypes.Linux

@@ -71,7 +71,7 @@ func (c *NodeClass) settings(base instancetypes.Settings, text userText) instanc
 	podDiskGiB, extraDisks := c.diskLayout()
 	s := instancetypes.Settings{
 		OS:                    c.OS(),
-		WindowsBuild:          c.family().windowsBuild(),
+		WindowsBuild:          c.imageFamily().windowsBuild(),
 		Kubelet:               overlayKubelet(own.kubelet, c.Kubelet),
 		KubeletFor:            c.KubeletFor,
 		ReserveByMaxPods:      c.imageFamily() == Bottlerocket,
@@ -139,7 +139,7 @@ func (c *NodeClass) diskLayout() (podDiskGiB int64, extraDisks int) {
 // advertise, so that no pod is planned onto it for their sake.
 func (c *NodeClass) dropUnusableDevices(t *instancetypes.InstanceType) {
 	var unusable []corev1.ResourceName
-	if c.family().windows() {
+	if c.imageFamily().windows() {
 		// Their device plugins run on Linux alone.
 		unusable = append(unusable, instancetypes.ResourceNVIDIAGPU, instancetypes.ResourceAMDGPU,
 			instancetypes.ResourceGaudi, instancetypes.ResourceNeuron, instancetypes.ResourceNeuronCore)

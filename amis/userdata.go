@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -22,7 +23,7 @@ const (
 	maxUserData = 16 << 10
 	// maxUserText bounds what we parse. It is above the limit because comments in
 	// TOML do not reach EC2.
-	maxUserText = 8 * maxUserData
+	maxUserText = 4 * maxUserData
 )
 
 // RegistersLabelsAndTaints reports whether the class's nodes are sure to register
@@ -176,8 +177,8 @@ func (c Cluster) check(family Family) error {
 		if field.needed && field.value == "" {
 			return fmt.Errorf("the cluster's %s is empty, and %s nodes need it", field.name, family)
 		}
-		if !isText(field.value) {
-			return fmt.Errorf("the cluster's %s is not UTF-8 text", field.name)
+		if !isText(field.value) || strings.ContainsFunc(field.value, unprintable) {
+			return fmt.Errorf("the cluster's %s is not printable text", field.name)
 		}
 	}
 	if family.windows() && c.ipv6() {
@@ -191,6 +192,9 @@ func (c Cluster) check(family Family) error {
 	}
 	return nil
 }
+
+// unprintable reports the characters that would not survive in YAML.
+func unprintable(r rune) bool { return !unicode.IsGraphic(r) && !strings.ContainsRune("\t\r\n", r) }
 
 func (c Cluster) ipv6() bool {
 	services, err := netip.ParsePrefix(c.ServiceCIDR)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 
 	"github.com/pelletier/go-toml/v2"
@@ -33,6 +34,9 @@ func parseBottlerocket(text string) (userText, error) {
 		}
 		return nil, fmt.Errorf("Bottlerocket takes TOML: %w", err)
 	}
+	if nestedDeeperThan(t.document, maxTOMLDepth) {
+		return nil, fmt.Errorf("TOML is nested more than %d deep", maxTOMLDepth)
+	}
 	var r tomlReader
 	settings := r.table(t.document, "settings")
 	r.table(settings, "bootstrap-commands")
@@ -48,6 +52,18 @@ func parseBottlerocket(text string) (userText, error) {
 	}
 	t.taints = r.taints(kubernetes)
 	return t, errors.Join(r.errs...)
+}
+
+// maxTOMLDepth is far above Bottlerocket's settings. Writing tables takes space
+// that grows with the square of their depth.
+const maxTOMLDepth = 32
+
+func nestedDeeperThan(value any, depth int) bool {
+	children, _ := value.([]any)
+	if entries, ok := value.(table); ok {
+		children = slices.Collect(maps.Values(entries))
+	}
+	return depth < 0 || slices.ContainsFunc(children, func(child any) bool { return nestedDeeperThan(child, depth-1) })
 }
 
 func (t *bottlerocketText) settings() textSettings { return textSettings{kubelet: t.kubelet} }

@@ -160,7 +160,7 @@ func (c *NodeClass) checkDisks(f *faults) {
 		f.when(d.InitializationMiBps != 0 && d.SnapshotID == "", field+"InitializationMiBps", "needs a SnapshotID")
 	}
 	f.when(c.InstanceStore != "" && c.InstanceStore != InstanceStoreRAID0, "InstanceStore", "unknown policy %q: use RAID0", c.InstanceStore)
-	f.when(c.InstanceStore != "" && c.family().windows(), "InstanceStore", "Windows images cannot put pods on local disks")
+	f.when(c.InstanceStore != "" && c.imageFamily().windows(), "InstanceStore", "Windows images cannot put pods on local disks")
 }
 
 func (c *NodeClass) checkNetwork(f *faults) {
@@ -225,7 +225,7 @@ func (c *NodeClass) checkLaunchTemplates(f *faults) {
 		f.when(len(t.Architectures) == 0, field, "is empty: say whether the image is amd64 or arm64")
 		for _, a := range t.Architectures {
 			f.when(a != instancetypes.AMD64 && a != instancetypes.ARM64, field, "unknown architecture %q: use amd64 or arm64", a)
-			f.when(a == instancetypes.ARM64 && c.family().windows(), field, "Windows is amd64 only")
+			f.when(a == instancetypes.ARM64 && c.imageFamily().windows(), field, "Windows is amd64 only")
 			f.when(served[a], field, "%s is served twice", a)
 			served[a] = true
 		}
