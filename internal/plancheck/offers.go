@@ -105,10 +105,8 @@ func (s *snapshot) sureOffers(pod *corev1.Pod) []offer {
 	world := s.emptyWorld()
 	for _, offer := range s.offers() {
 		pool, t, offering := s.pool(offer.node.Pool), offer.node.InstanceType, offer.node.Offering
-		held := len(pool.Limits) > 0 || pool.Replicas != nil || offering.CapacityType == instancetypes.Reserved ||
-			slices.ContainsFunc(pool.Requirements, func(r instancetypes.Requirement) bool { return r.MinValues > 1 })
-		if !held && !t.Burstable && !t.Metal && !t.Accelerated &&
-			s.checkPurchase(&offer.node, t, offering) == nil && world.localRefusal(pod, offer.host) == nil {
+		held := len(pool.Limits) > 0 || pool.Replicas != nil || offering.CapacityType == instancetypes.Reserved || hasMinValues(pool)
+		if !held && !isLastResort(t) && s.checkPurchase(&offer.node, t, offering) == nil && world.localRefusal(pod, offer.host) == nil {
 			sure = append(sure, offer)
 		}
 	}
@@ -174,37 +172,6 @@ func withPodOn(plan packing.Plan, pod *corev1.Pod, host *Host, hosts []*Host) *p
 	}
 	plan.Existing = append(plan.Existing, packing.ExistingNode{Name: host.Node.Name, Pods: []*corev1.Pod{pod}})
 	return &plan
-}
-
-// Outranked finds a pod on a new node that a heavier pool would surely have
-// taken. It judges only inputs and pods with no preference and no rule between pods.
-func Outranked(in packing.Input, plan *packing.Plan) error {
-	s := newSnapshot(in)
-	for _, pod := range slices.Concat(in.Cluster.Pods, slices.Collect(maps.Values(s.pending)), s.daemons) {
-		if affinity := pod.Spec.Affinity; len(pod.Spec.TopologySpreadConstraints) > 0 ||
-			affinity != nil && (affinity.PodAffinity != nil || affinity.PodAntiAffinity != nil) {
-			return nil
-		}
-	}
-	for _, node := range plan.Nodes {
-		for _, pod := range node.Pods {
-			if node.Request != "" || s.pool(node.Pool).Replicas != nil || len(pod.Spec.Volumes) > 0 || hasNodePreference(pod) {
-				continue
-			}
-			for _, offer := range s.sureOffers(s.admitted(pod)) {
-				advisory := slices.ContainsFunc(offer.host.Node.Spec.Taints, func(t corev1.Taint) bool { return !toleratesTaint(pod, t) })
-				if !advisory && !offer.host.isOverrun() && s.pool(offer.node.Pool).Weight > s.pool(node.Pool).Weight {
-					return fmt.Errorf("pod %s is in pool %s, but fits on %s of the heavier %s", Key(pod), node.Pool, offer.host, offer.node.Pool)
-				}
-			}
-		}
-	}
-	return nil
-}
-
-func hasNodePreference(pod *corev1.Pod) bool {
-	affinity := pod.Spec.Affinity
-	return affinity != nil && affinity.NodeAffinity != nil && len(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0
 }
 
 // isOverrun reports whether a host's pods already ask for more than it has.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
 )
@@ -87,4 +89,36 @@ func pruned(tree any) any {
 		})
 	}
 	return tree
+}
+
+// DescribePlan prints all of a plan, so two plans are the same if their texts are.
+func DescribePlan(plan *packing.Plan) string {
+	var text strings.Builder
+	for i, node := range plan.Nodes {
+		fmt.Fprintf(&text, "node %d: %v in %s/%s %s %v %s", i, names(node.Pods), node.Pool, node.NodeClass, node.Request, node.Labels, compact(node.Requested))
+		for _, alternative := range node.Alternatives {
+			fmt.Fprintf(&text, "\n\t%s", alternative.InstanceType.Name)
+			for _, offering := range alternative.Offerings {
+				fmt.Fprintf(&text, " [%s]", describeOffering(offering))
+			}
+		}
+		text.WriteByte('\n')
+	}
+	for _, node := range plan.Existing {
+		fmt.Fprintf(&text, "existing %s %s: %v\n", node.Name, node.ProviderID, names(node.Pods))
+	}
+	for _, left := range slices.Concat(plan.Skipped, plan.Unschedulable) {
+		fmt.Fprintf(&text, "left out %s: %s, temporary %t: %s\n", left.Pod.Name, left.Reason.Code, left.Reason.Temporary, left.Reason)
+	}
+	describeAll(&text, "unmet", plan.Unmet)
+	fmt.Fprintf(&text, "order %v, cost %s to %s, bound %s, estimated %t\n", names(plan.Order), plan.Cost, plan.MaxCost, plan.LowerBound, plan.Estimated)
+	return text.String()
+}
+
+func names(pods []*corev1.Pod) []string {
+	list := make([]string, len(pods))
+	for i, pod := range pods {
+		list[i] = pod.Name
+	}
+	return list
 }
