@@ -192,9 +192,9 @@ func TestConcurrentCallsGiveTheSameTemplates(t *testing.T) {
 		var group sync.WaitGroup
 		for range 8 {
 			group.Go(func() {
-				got, err := r.try(request)
-				assert.NoError(t, err)
-				assert.Equal(t, want, got)
+				if got, err := r.try(request); assert.NoError(t, err) {
+					assert.Equal(t, want, got)
+				}
 			})
 		}
 		group.Wait()

@@ -199,7 +199,7 @@ func TestNodeConfigSettingsReachThePlan(t *testing.T) {
 	assert.EqualValues(t, 12, allocatable.Pods().Value(), "a flag beats the file")
 	assert.EqualValues(t, 1900, allocatable.Cpu().MilliValue(), "the class beats both")
 	assert.EqualValues(t, (6903-1024)<<20, allocatable.Memory().Value())
-	assert.EqualValues(t, 125e9, r.types["g4dn.xlarge"].Capacity.StorageEphemeral().Value())
+	assert.EqualValues(t, 125_000_000_000, r.types["g4dn.xlarge"].Capacity.StorageEphemeral().Value())
 
 	var ours struct {
 		Spec struct {

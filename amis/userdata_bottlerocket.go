@@ -30,9 +30,9 @@ func parseBottlerocket(text string) (userText, error) {
 	if err := toml.Unmarshal([]byte(text), &t.document); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := syntax.Position()
-			return nil, fmt.Errorf("Bottlerocket takes TOML: line %d: %w", line, err)
+			return nil, fmt.Errorf("is not the TOML that Bottlerocket takes: line %d: %w", line, err)
 		}
-		return nil, fmt.Errorf("Bottlerocket takes TOML: %w", err)
+		return nil, fmt.Errorf("is not the TOML that Bottlerocket takes: %w", err)
 	}
 	if nestedDeeperThan(t.document, maxTOMLDepth) {
 		return nil, fmt.Errorf("TOML is nested more than %d deep", maxTOMLDepth)

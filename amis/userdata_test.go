@@ -188,7 +188,7 @@ func badUserData(t testing.TB) map[amis.Family]map[string]string {
 			"Content-Type: " + nodeConfigType + "\n\n" + gzipped(t, strings.Repeat("#", 1<<18)): "unpacks to more than",
 		},
 		amis.Bottlerocket: {
-			script:                               "takes TOML: line 2",
+			script:                               "Bottlerocket takes: line 2",
 			strings.Repeat("a.", 1000) + "a = 1": "nested more than 32 deep",
 			"settings = 1":                       "settings: must be a table",
 			section + "max-pods = '1'":           "max-pods: must be a whole number",
