@@ -113,7 +113,7 @@ type Options struct {
 	// IgnorePreferences plans for required rules only, which is often cheaper.
 	IgnorePreferences bool
 	// MinSpotAlternatives is the number of instance types that a spot node keeps
-	// open where its pool and pods allow that many. Zero means 10, and 1 asks for
+	// open where its pool and pods allow that many. Zero means 5, and 1 asks for
 	// the cheapest plan however narrow it is.
 	MinSpotAlternatives int
 	// ImageArchitectures lists the architectures that each container image, as

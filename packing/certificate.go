@@ -1,0 +1,71 @@
+package packing
+
+import (
+	"slices"
+
+	"github.com/fleetpack/fleetpack/packing/internal/cutstock"
+)
+
+// relaxation is the problem whose optimum [Plan.LowerBound] does not exceed. It
+// frees the pods of their cells, preferences, capacity types and limits, and
+// keeps the required rules between the pods of one node.
+type relaxation struct {
+	// given is the price of the reserved and requested nodes, which are taken as they are.
+	given   int64
+	problem *cutstock.Problem
+}
+
+func (a *attempt) relax() relaxation {
+	var r relaxation
+	used := a.newBits()
+	isGiven := func(h *host) bool { return h.request != nil || a.reserved.Has(h.site) }
+	for _, h := range a.newHosts() {
+		if isGiven(h) {
+			r.given += a.bins[h.site].Price
+		} else {
+			used.Add(h.site)
+		}
+	}
+	inUse, onSale := a.intern(used), a.minus(a.and(a.growing, a.affordable(a.limits)), a.reserved)
+	var b basket
+	counts := make([]int, len(a.levels))
+	for _, c := range a.ranked {
+		clear(counts)
+		for _, pod := range c.pods {
+			if h := a.hostOf[pod]; h != nil && h.site < a.offerCount && !isGiven(h) {
+				counts[cellAt(a.levels, h.site)]++
+			}
+		}
+		for level, count := range counts {
+			if count == 0 {
+				continue
+			}
+			offers := a.and(a.and(c.reach, onSale), a.levels[level])
+			fits, opens := a.sensibleOffers(offers, c.taste.wanted, c.size)
+			// A cell or a limit may have forced the plan on to special hardware.
+			if forced := a.minus(a.and(offers, inUse), opens); !forced.empty {
+				fits, opens = a.or(fits, forced), a.or(opens, forced)
+			}
+			b.add(nil, cutstock.Item{Size: c.size, Count: count, Access: a.accessFor(fits, opens), Tallies: a.provenTallies(c)})
+		}
+	}
+	r.problem = a.problem(b.items)
+	return r
+}
+
+// provenTallies leaves out the spreads that could allow more than maxSkew pods on a node.
+func (a *attempt) provenTallies(c *class) tallies {
+	return slices.DeleteFunc(a.separating(withHostMarks(nil, c.marks), false), func(t cutstock.Tally) bool {
+		r := a.rules.list[t.Rule]
+		return r.kind == spread && (t.Holding == 0 || len(r.daemonSites) > 0)
+	})
+}
+
+// lowerBound may run beside anything that leaves the attempt's solver fields alone.
+func (a *attempt) lowerBound(r relaxation, cost int64) (int64, error) {
+	if sameItems(a.solved, r.problem.Items) {
+		return min(r.given+a.proven, cost), nil
+	}
+	bound, err := cutstock.Bound(a.ctx, r.problem)
+	return min(r.given+bound, cost), err
+}

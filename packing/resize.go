@@ -1,0 +1,68 @@
+package packing
+
+// growth is how far a new node could still be enlarged.
+type growth struct {
+	offers  *siteSet
+	ceiling vector
+}
+
+// growHost is the last resort under a limit that allows no further node: it turns
+// a planned node into a larger type. It waits for a round with nothing to buy,
+// so that it cannot take the budget that a more urgent pod counts on.
+func (d *drafter) growHost(pod podID) bool {
+	if len(d.left) == 0 || len(d.lots) > 0 || !d.class.buyable {
+		return false
+	}
+	load := d.resources.zero()
+	for hosts := d.newHosts(); d.grown < len(hosts); d.grown++ {
+		h := hosts[d.grown]
+		copy(load, h.used)
+		load.Add(d.class.size, 1)
+		if h.sealed || h.request != nil || !load.Within(d.growthOf(h).ceiling) {
+			continue
+		}
+		allowed, _ := d.substitutes(h)
+		offers := d.and(d.and(d.growthOf(h).offers, allowed), d.class.reach)
+		_, offers = d.sensibleOffers(offers, d.class.taste.wanted, load)
+		for site := range offers.All() {
+			if load.Within(d.bins[site].Room) && d.canCharge(h, site) && d.consider(spot{site: site, tallies: h.tallies}).broken < 0 {
+				d.move(h, site)
+				d.place(pod, h)
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (d *draft) growthOf(h *host) growth {
+	g, known := d.growth[h]
+	if !known {
+		allowed, _ := d.substitutes(h)
+		g.offers = d.where(func(i int) bool { return allowed.Has(i) && d.canCharge(h, i) })
+		g.ceiling = d.ceiling(g.offers)
+		d.growth[h] = g
+	}
+	return g
+}
+
+// shrinkHost makes a node that has lost pods the cheapest type that holds the rest.
+func (a *attempt) shrinkHost(h *host) {
+	_, wanted := a.substitutes(h)
+	load := h.load()
+	for site := range a.minus(wanted, a.tooNarrow(wanted)).All() {
+		if a.bins[site].Price >= a.bins[h.site].Price {
+			return
+		}
+		if load.Within(a.bins[site].Room) && a.canCharge(h, site) {
+			a.move(h, site)
+			return
+		}
+	}
+}
+
+func (a *attempt) move(h *host, site int) {
+	a.refund(h)
+	a.charge(h, site)
+	h.site = site
+}

@@ -1,0 +1,178 @@
+package packing
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/fleetpack/fleetpack/instancetypes"
+)
+
+const defaultSpotAlternatives = 5
+
+func (m *model) spotAlternatives() int {
+	return cmp.Or(m.input.Options.MinSpotAlternatives, defaultSpotAlternatives)
+}
+
+// variety counts the different label values among a node's alternatives.
+type variety struct {
+	goals []varietyGoal
+}
+
+type varietyGoal struct {
+	column *column
+	want   int
+	seen   []int32
+}
+
+func (m *model) newVariety(requirements instancetypes.Requirements) variety {
+	return variety{lo.Map(requirements, func(r instancetypes.Requirement, _ int) varietyGoal {
+		return varietyGoal{column: m.column(r.Key), want: r.MinValues}
+	})}
+}
+
+// add counts a site, and reports whether it brought a goal nearer.
+func (v variety) add(site int) (helped bool) {
+	for i := range v.goals {
+		if goal := &v.goals[i]; goal.lacks(site) {
+			goal.seen, helped = append(goal.seen, goal.column.of[site]), true
+		}
+	}
+	return helped
+}
+
+func (v variety) lacks(site int) bool {
+	return slices.ContainsFunc(v.goals, func(goal varietyGoal) bool { return goal.lacks(site) })
+}
+
+func (g *varietyGoal) lacks(site int) bool {
+	return len(g.seen) < g.want && g.column.of[site] >= 0 && !slices.Contains(g.seen, g.column.of[site])
+}
+
+func (v variety) met() bool {
+	return !slices.ContainsFunc(v.goals, func(goal varietyGoal) bool { return len(goal.seen) < goal.want })
+}
+
+func (v variety) reset() {
+	for i := range v.goals {
+		v.goals[i].seen = v.goals[i].seen[:0]
+	}
+}
+
+// tooNarrow returns the offers that, if filled, would leave a node fewer
+// alternatives than spot or the pool's minValues ask for. Keeping the solver
+// off them costs little: they are the very largest types and the odd shapes.
+func (m *model) tooNarrow(offers *siteSet) *siteSet {
+	if narrow := m.narrow[offers]; narrow != nil {
+		return narrow
+	}
+	narrow := m.none
+	for _, p := range m.pools {
+		for _, v := range p.variants {
+			mine := m.and(offers, v.sites)
+			spot, forSpot := m.and(mine, m.spot), p.minValues
+			if want := m.spotAlternatives(); want > 1 {
+				forSpot = append(slices.Clip(forSpot), instancetypes.Requirement{Key: corev1.LabelInstanceTypeStable, MinValues: want})
+			}
+			narrow = m.or(narrow, m.lackingVariety(p, spot, forSpot))
+			narrow = m.or(narrow, m.lackingVariety(p, m.minus(m.minus(mine, spot), m.reserved), p.minValues))
+		}
+	}
+	m.narrow[offers] = narrow
+	return narrow
+}
+
+// lackingVariety returns the offers that too few of the others are as large as.
+func (m *model) lackingVariety(p *pool, offers *siteSet, goals instancetypes.Requirements) *siteSet {
+	if offers.empty || len(goals) == 0 {
+		return m.none
+	}
+	type shape struct {
+		kind      *kind
+		residents *residents
+	}
+	shapeAt := func(i int) shape { return shape{m.sites[i].kind, m.sites[i].residents} }
+	members := slices.Collect(offers.All())
+	witnesses := members
+	if !slices.ContainsFunc(goals, func(r instancetypes.Requirement) bool { return isOfferingLabel(r.Key) }) {
+		witnesses = lo.UniqBy(members, shapeAt)
+	}
+	v, lacking := m.newVariety(goals), map[shape]bool{}
+	for at, i := range witnesses {
+		if _, judged := lacking[shapeAt(i)]; judged {
+			continue
+		}
+		v.reset()
+		// The larger types are nearly all dearer, so the search starts with those.
+		for n := 0; n < len(witnesses) && !v.met(); n++ {
+			other := witnesses[(at+n)%len(witnesses)]
+			if m.bins[i].Room.Within(m.bins[other].Room) && (len(p.minValues) == 0 || m.bins[other].Price <= p.priceCap(m.bins[i].Price)) {
+				v.add(other)
+			}
+		}
+		lacking[shapeAt(i)] = !v.met()
+	}
+	return m.where(func(i int) bool { return offers.Has(i) && lacking[shapeAt(i)] })
+}
+
+// secureVariety finds and charges the alternatives that minValues demand of each
+// new node. It takes pods off a node until they exist, and reports whether it did.
+func (a *attempt) secureVariety() (evicted bool) {
+	hosts := lo.Filter(a.newHosts(), func(h *host, _ int) bool {
+		return len(a.sites[h.site].kind.pool.minValues) > 0 && !a.reserved.Has(h.site)
+	})
+	// Earlier nodes hold the more urgent pods, so they get the budget first.
+	for _, h := range hosts {
+		a.refund(h)
+	}
+	for _, h := range hosts {
+		for !a.findRequired(h) {
+			evicted, h.sealed = true, true
+			if len(h.pods) == 0 {
+				a.unmetVariety[h.request], h.request = true, nil
+				break
+			}
+			last := h.pods[len(h.pods)-1]
+			h.pods, a.hostOf[last] = h.pods[:len(h.pods)-1], nil
+			h.used.Add(a.classOf[last].size, -1)
+			if len(h.pods) == 0 && h.request == nil {
+				a.bar(a.classOf[last], h.site)
+				break
+			}
+		}
+	}
+	return evicted
+}
+
+// bar keeps a class away from offers like one on which a lone pod of it lacked variety.
+func (a *attempt) bar(c *class, site int) {
+	a.barred[c] = a.or(a.like(site), cmp.Or(a.barred[c], a.none))
+}
+
+func (a *attempt) findRequired(h *host) bool {
+	p := a.sites[h.site].kind.pool
+	h.required = nil
+	if !a.charge(h, h.site) {
+		return false
+	}
+	v, load := a.newVariety(p.minValues), h.load()
+	v.add(h.site)
+	allowed, wanted := a.substitutes(h)
+	for _, offers := range []*siteSet{wanted, a.minus(allowed, wanted)} {
+		for i := range offers.From(a.firstAtPrice(h.site)) {
+			if v.met() || a.bins[i].Price > p.priceCap(a.bins[h.site].Price) || len(h.required) == maxAlternatives-1 {
+				break
+			}
+			if v.lacks(i) && load.Within(a.bins[i].Room) && a.charge(h, i) {
+				v.add(i)
+				h.required = append(h.required, i)
+			}
+		}
+	}
+	if !v.met() {
+		a.refund(h)
+	}
+	return v.met()
+}
