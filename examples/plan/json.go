@@ -1,0 +1,145 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"io"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/packing"
+)
+
+// report is the JSON output. Fields may be added, but none may change or go.
+type report struct {
+	Nodes         []nodeReport     `json:"nodes"`
+	Existing      []existingReport `json:"existing"`
+	Unschedulable []leftOutReport  `json:"unschedulable"`
+	Skipped       []leftOutReport  `json:"skipped"`
+	Unmet         []unmetReport    `json:"unmet"`
+	Cost          float64          `json:"cost"`
+	MaxCost       float64          `json:"maxCost"`
+	LowerBound    float64          `json:"lowerBound"`
+	Estimated     bool             `json:"estimated"`
+	PlanSeconds   float64          `json:"planSeconds"`
+	Warnings      []string         `json:"warnings"`
+	Savings       *savingsReport   `json:"savings,omitempty"`
+}
+
+type nodeReport struct {
+	Pool         string                     `json:"pool"`
+	InstanceType string                     `json:"instanceType"`
+	Zone         string                     `json:"zone"`
+	CapacityType instancetypes.CapacityType `json:"capacityType"`
+	Price        float64                    `json:"price"`
+	Options      []string                   `json:"options"`
+	Pods         []string                   `json:"pods"`
+}
+
+type existingReport struct {
+	Node string   `json:"node"`
+	Pods []string `json:"pods"`
+}
+
+type leftOutReport struct {
+	Pod       string             `json:"pod"`
+	Reason    string             `json:"reason"`
+	Code      packing.ReasonCode `json:"code"`
+	Temporary bool               `json:"temporary"`
+}
+
+type unmetReport struct {
+	Pool    string `json:"pool"`
+	Missing int    `json:"missing"`
+	Reason  string `json:"reason"`
+}
+
+type savingsReport struct {
+	Saving    float64          `json:"saving"`
+	Proposals []proposalReport `json:"proposals"`
+	Kept      []keptReport     `json:"kept"`
+}
+
+type proposalReport struct {
+	Code         packing.DisruptionReason `json:"code"`
+	Reason       string                   `json:"reason"`
+	Nodes        []string                 `json:"nodes"`
+	Replacements []nodeReport             `json:"replacements"`
+	Saving       float64                  `json:"saving"`
+	Estimated    bool                     `json:"estimated"`
+}
+
+type keptReport struct {
+	Node   string              `json:"node"`
+	Reason string              `json:"reason"`
+	Code   packing.BlockerCode `json:"code"`
+}
+
+// printJSON builds its lists with lo.Map, which never returns nil, so none is null.
+func printJSON(w io.Writer, r *result) error {
+	plan := r.plan
+	out := report{
+		Nodes: lo.Map(plan.Nodes, reportNode),
+		Existing: lo.Map(plan.Existing, func(node packing.ExistingNode, _ int) existingReport {
+			return existingReport{node.Name, lo.Map(node.Pods, podName)}
+		}),
+		Unschedulable: lo.Map(plan.Unschedulable, reportLeftOut),
+		Skipped:       lo.Map(plan.Skipped, reportLeftOut),
+		Unmet: lo.Map(plan.Unmet, func(unmet packing.UnmetRequest, _ int) unmetReport {
+			return unmetReport{unmet.Name, unmet.Missing, explain(unmet.Reason)}
+		}),
+		Cost:        plan.Cost.Dollars(),
+		MaxCost:     plan.MaxCost.Dollars(),
+		LowerBound:  plan.LowerBound.Dollars(),
+		Estimated:   plan.Estimated,
+		PlanSeconds: r.planTime.Seconds(),
+		Warnings:    append([]string{}, r.warnings...),
+	}
+	if r.savings != nil {
+		out.Savings = reportSavings(r.savings)
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(out)
+}
+
+func reportNode(node packing.Node, _ int) nodeReport {
+	return nodeReport{
+		Pool:         node.Pool,
+		InstanceType: node.InstanceType.Name,
+		Zone:         node.Offering.Zone,
+		CapacityType: node.Offering.CapacityType,
+		Price:        node.Offering.Price.Dollars(),
+		Options:      lo.Map(node.Alternatives, func(a instancetypes.Alternative, _ int) string { return a.InstanceType.Name }),
+		Pods:         lo.Map(node.Pods, podName),
+	}
+}
+
+func reportLeftOut(left packing.LeftOut, _ int) leftOutReport {
+	return leftOutReport{podName(left.Pod, 0), explain(left.Reason), left.Reason.Code, left.Reason.Temporary}
+}
+
+func reportSavings(plan *packing.ScaleDownPlan) *savingsReport {
+	return &savingsReport{
+		Saving: totalSaving(plan).Dollars(),
+		Proposals: lo.Map(plan.Proposals, func(p packing.Proposal, _ int) proposalReport {
+			return proposalReport{p.Reason, p.Message, lo.Map(p.Nodes, nodeName), lo.Map(p.Replacements, reportNode), p.Saving.Dollars(), p.Estimated}
+		}),
+		Kept: lo.Map(plan.Kept, func(node packing.KeptNode, _ int) keptReport {
+			return keptReport{node.Name, node.Blockers[0].Message, node.Blockers[0].Code}
+		}),
+	}
+}
+
+func totalSaving(plan *packing.ScaleDownPlan) instancetypes.Price {
+	return lo.SumBy(plan.Proposals, func(p packing.Proposal) instancetypes.Price { return p.Saving })
+}
+
+func explain(reason packing.Reason) string { return cmp.Or(reason.String(), string(reason.Code)) }
+
+func podName(pod *corev1.Pod, _ int) string { return pod.Namespace + "/" + pod.Name }
+
+func nodeName(node *corev1.Node, _ int) string { return node.Name }

@@ -1,0 +1,162 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/packing"
+)
+
+const hoursInMonth = 730
+
+// page is text in which cells that end in a tab line up.
+type page struct{ *tabwriter.Writer }
+
+func (p page) linef(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
+
+func printTable(w io.Writer, r *result) error {
+	var text strings.Builder
+	p := page{tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)}
+	placed := lo.SumBy(r.plan.Nodes, func(node packing.Node) int { return len(node.Pods) })
+	p.linef("%s for %s, planned in %v.", count(len(r.plan.Nodes), "new node"), count(placed, "pod"), r.planTime.Round(10*time.Microsecond))
+	if len(r.plan.Nodes) > 0 {
+		p.nodes(r.plan.Nodes)
+		p.cost(r.plan)
+	}
+	p.existing(r.plan.Existing)
+	p.leftOut("Unschedulable", r.plan.Unschedulable)
+	p.leftOut("Skipped", r.plan.Skipped)
+	for _, unmet := range r.plan.Unmet {
+		p.linef("\nThe static pool %s is short of %s:\n  %s", unmet.Name, count(unmet.Missing, "node"), explain(unmet.Reason))
+	}
+	if r.savings != nil {
+		p.savings(r.savings)
+	}
+	if err := p.Flush(); err != nil {
+		return err
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+func (p page) nodes(nodes []packing.Node) {
+	p.linef("\nNODES\tPOOL\tFIRST CHOICE\tZONE\tCAPACITY\tPODS\tCPU\tMEMORY\tPRICE\tOPTIONS")
+	rows := lo.Map(nodes, func(node packing.Node, _ int) string {
+		architectures := lo.Uniq(lo.Map(node.Alternatives, func(a instancetypes.Alternative, _ int) string {
+			return string(a.InstanceType.Architecture())
+		}))
+		return fmt.Sprintf("%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\t%s (%s)",
+			node.Pool, node.InstanceType.Name, node.Offering.Zone, node.Offering.CapacityType, len(node.Pods),
+			fullness(node, corev1.ResourceCPU), fullness(node, corev1.ResourceMemory), price(node.Offering.Price, node.Offering.Estimated),
+			count(len(node.Alternatives), "type"), strings.Join(architectures, ", "))
+	})
+	counts := lo.CountValues(rows)
+	for _, row := range lo.Uniq(rows) {
+		p.linef("%d\t%s", counts[row], row)
+	}
+}
+
+func fullness(node packing.Node, name corev1.ResourceName) string {
+	used, room := node.Requested[name], node.InstanceType.Allocatable[name]
+	if room.IsZero() {
+		return "-"
+	}
+	return fmt.Sprintf("%.0f%%", 100*used.AsApproximateFloat64()/room.AsApproximateFloat64())
+}
+
+func (p page) cost(plan *packing.Plan) {
+	p.linef("\nFirst choices\t%s\t%s", price(plan.Cost, plan.Estimated), monthly(plan.Cost))
+	p.linef("Dearest options\t%s\t%s", price(plan.MaxCost, plan.Estimated), monthly(plan.MaxCost))
+	switch bound := price(plan.LowerBound, plan.Estimated); {
+	case plan.LowerBound == plan.Cost:
+		p.linef("Lower bound\t%s\tno plan is cheaper", bound)
+	case plan.LowerBound > 0:
+		// Rounding up keeps the claim true.
+		gap := math.Ceil(1000*float64(plan.Cost-plan.LowerBound)/float64(plan.LowerBound)) / 10
+		p.linef("Lower bound\t%s\tthis plan is at most %.1f%% above the best possible", bound, gap)
+	}
+	if plan.Estimated {
+		p.linef("Prices with ~ are estimates. --catalog takes real ones.")
+	}
+}
+
+func (p page) existing(nodes []packing.ExistingNode) {
+	if len(nodes) > 0 {
+		p.linef("\nRoom on existing nodes:")
+	}
+	for _, node := range nodes {
+		p.linef("  %s\t%s", node.Name, some(lo.Map(node.Pods, podName)))
+	}
+}
+
+func (p page) leftOut(title string, pods []packing.LeftOut) {
+	if len(pods) > 0 {
+		p.linef("\n%s, %s:", title, count(len(pods), "pod"))
+	}
+	p.byCause(lo.Map(pods, func(left packing.LeftOut, _ int) [2]string {
+		cause := strings.ReplaceAll(explain(left.Reason), "; pool ", "\n    pool ")
+		if left.Reason.Temporary {
+			cause += "\n    waiting could help"
+		}
+		return [2]string{podName(left.Pod, 0), cause}
+	}))
+}
+
+// byCause prints pairs of a name and a cause, each cause once.
+func (p page) byCause(pairs [][2]string) {
+	for _, group := range lo.PartitionBy(pairs, func(pair [2]string) string { return pair[1] }) {
+		p.linef("  %s\n    %s", some(lo.Map(group, func(pair [2]string, _ int) string { return pair[0] })), group[0][1])
+	}
+}
+
+func (p page) savings(plan *packing.ScaleDownPlan) {
+	estimated := lo.SomeBy(plan.Proposals, func(proposal packing.Proposal) bool { return proposal.Estimated })
+	switch total := totalSaving(plan); {
+	case len(plan.Proposals) > 0:
+		p.linef("\nPossible savings: %s, %s.\n  REASON\tGIVE BACK\tLAUNCH\tSAVING", price(total, estimated), monthly(total))
+	case len(plan.Kept) > 0:
+		p.linef("\nPossible savings: none.")
+	default:
+		p.linef("\nPossible savings: none, as no node has a %s label that names a pool of the input.", instancetypes.LabelNodePool)
+	}
+	for _, proposal := range plan.Proposals {
+		replacements := lo.Map(proposal.Replacements, func(node packing.Node, _ int) string { return node.InstanceType.Name })
+		p.linef("  %s\t%s\t%s\t%s", proposal.Reason, some(lo.Map(proposal.Nodes, nodeName)), some(replacements), price(proposal.Saving, proposal.Estimated))
+	}
+	if len(plan.Kept) > 0 {
+		p.linef("\nKept, %s:", count(len(plan.Kept), "node"))
+	}
+	p.byCause(lo.Map(plan.Kept, func(node packing.KeptNode, _ int) [2]string { return [2]string{node.Name, node.Blockers[0].Message} }))
+}
+
+func price(p instancetypes.Price, estimated bool) string {
+	return lo.Ternary(estimated, "~", "") + p.String()
+}
+
+func monthly(p instancetypes.Price) string {
+	return fmt.Sprintf("%s$%.0f a month", lo.Ternary(p < 0, "-", ""), math.Abs(p.Dollars())*hoursInMonth)
+}
+
+func count(n int, noun string) string {
+	return fmt.Sprintf("%d %s%s", n, noun, lo.Ternary(n == 1, "", "s"))
+}
+
+// some lists the first few names. The JSON output has them all.
+func some(names []string) string {
+	const most = 3
+	switch {
+	case len(names) == 0:
+		return "nothing"
+	case len(names) > most+1:
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
