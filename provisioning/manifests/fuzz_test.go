@@ -39,6 +39,7 @@ func FuzzLoad(f *testing.F) {
 			require.NoError(t, class.Validate())
 		}
 		for _, pool := range set.Pools {
+			require.NoError(t, pool.Validate())
 			require.NoError(t, pool.Disruption.Validate())
 		}
 	})

@@ -37,7 +37,7 @@ func (d *decoder) kubelet(field string, n document.Node) instancetypes.Kubelet {
 	if !ok {
 		for i := before; i < len(d.errs); i++ {
 			if _, value, _ := strings.Cut(d.errs[i].Message, `, not "`); strings.ContainsAny(value, "(*+/?") {
-				d.errs[i].Message += " (expressions are not honoured: set KubeletFunc on the node class in Go)"
+				d.errs[i].Message += " (expressions are not honoured: set KubeletFor on the node class in Go)"
 			}
 		}
 		return instancetypes.Kubelet{}

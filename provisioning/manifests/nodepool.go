@@ -3,13 +3,11 @@ package manifests
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fleetpack/fleetpack/amis"
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -158,28 +156,18 @@ func (d *decoder) checkPool(pool *packing.Pool) {
 		d.errorf("spec.replicas", "%d is not from 0 to the limit of %d", *pool.Replicas, maxStaticNodes)
 	}
 	d.checkResources("spec.limits", pool.Limits, packing.ResourceNodes, corev1.ResourcePods)
-	for _, key := range slices.Sorted(maps.Keys(pool.Labels)) {
-		d.checkPair("spec.template.metadata.labels", key, pool.Labels[key])
-	}
-	d.checkTaints("spec.template.spec.taints", pool.Taints)
-	d.checkTaints("spec.template.spec.startupTaints", pool.StartupTaints)
-}
-
-func (d *decoder) checkTaints(field string, taints []corev1.Taint) {
-	for i, taint := range taints {
-		field := fmt.Sprintf("%s[%d]", field, i)
-		d.checkPair(field, taint.Key, taint.Value)
-		d.oneOf(field+".effect", string(taint.Effect), "NoSchedule", "PreferNoSchedule", "NoExecute")
-	}
-}
-
-// checkPair checks a label or a taint, which a kubelet would refuse to start with.
-func (d *decoder) checkPair(field, key, value string) {
-	if faults := validation.IsQualifiedName(key); len(faults) > 0 {
-		d.errorf(field, "the key %q is not valid: %s", key, faults[0])
-	}
-	if faults := validation.IsValidLabelValue(value); len(faults) > 0 {
-		d.errorf(field, "the value %q of %s is not valid: %s", value, key, faults[0])
+	if err := pool.Validate(); err != nil && len(d.errs) == 0 && d.name != "" {
+		message := strings.TrimPrefix(err.Error(), fmt.Sprintf("pool %q: ", pool.Name))
+		switch field, cause, _ := strings.Cut(message, ": "); field {
+		case "name":
+			d.errorf("metadata.name", "%s", cause)
+		case "labels":
+			d.errorf("spec.template.metadata.labels", "%s", cause)
+		case "taints", "startupTaints":
+			d.errorf("spec.template.spec."+field, "%s", cause)
+		default:
+			d.errorf("spec.template.spec", "%s", message)
+		}
 	}
 }
 
