@@ -92,7 +92,9 @@ func (c *class) identity() string {
 func (c *class) findSubnets(ctx context.Context) (*subnets, error) {
 	found, err := c.subnets.get(ctx)
 	if err == nil && len(found.all) == 0 {
-		err = misconfigured("Subnets: no available subnet matches %+v", c.spec.Subnets)
+		err = misconfigured("Subnets: no available subnet matches %s", anyOf(c.spec.Subnets, func(s amis.SubnetSelector) string {
+			return describeSelector(s.ID, "", s.Tags)
+		}))
 	}
 	return found, c.fault(err)
 }
@@ -104,7 +106,9 @@ func (c *class) findGroups(ctx context.Context) ([]securityGroup, error) {
 	}
 	groups, err := c.groups.get(ctx)
 	if err == nil && len(groups) == 0 {
-		err = misconfigured("SecurityGroups: no security group matches %+v", c.spec.SecurityGroups)
+		err = misconfigured("SecurityGroups: no security group matches %s", anyOf(c.spec.SecurityGroups, func(s amis.SecurityGroupSelector) string {
+			return describeSelector(s.ID, s.Name, s.Tags)
+		}))
 	}
 	return groups, c.fault(err)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/samber/lo"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
@@ -51,6 +52,9 @@ func newQueue(env *environment, nameOrURL string) *queue {
 				return nameOrURL, nil
 			}
 			out, err := env.sqs.GetQueueUrl(ctx, &sqs.GetQueueUrlInput{QueueName: &nameOrURL})
+			if _, missing := errors.AsType[*sqstypes.QueueDoesNotExist](err); missing {
+				return "", misconfigured("Options.InterruptionQueue: there is no queue %s: %w", nameOrURL, err)
+			}
 			if err != nil {
 				return "", callFailed(actionGetQueueURL, "queue "+nameOrURL, err)
 			}

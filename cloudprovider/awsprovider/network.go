@@ -82,6 +82,20 @@ func hasKeys(have []ec2types.Tag, want map[string]string) bool {
 	})
 }
 
+func describeSelector(id, name string, tags map[string]string) string {
+	switch {
+	case id != "":
+		return "ID " + id
+	case name != "":
+		return "name " + name
+	}
+	return "tags " + strings.Join(lo.Map(slices.Sorted(maps.Keys(tags)), func(key string, _ int) string { return key + "=" + tags[key] }), ",")
+}
+
+func anyOf[Selector any](selectors []Selector, describe func(Selector) string) string {
+	return strings.Join(lo.Map(selectors, func(s Selector, _ int) string { return describe(s) }), " or ")
+}
+
 type subnet struct {
 	id, zone, zoneID, vpc string
 	free                  int
