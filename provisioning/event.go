@@ -1,0 +1,88 @@
+package provisioning
+
+import (
+	"context"
+	"log/slog"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Event is one step of a round. Fields that do not apply are empty.
+type Event struct {
+	Kind EventKind
+	// Reason is a reason code or a disruption reason. There are few, so it suits a metric's label.
+	Reason string
+	// Message says what happened, in a line for people.
+	Message    string
+	Pool       string
+	ProviderID string
+	Node       *corev1.Node
+	Pods       []*corev1.Pod
+}
+
+// EventKind classifies an [Event]. Later releases may add kinds.
+type EventKind string
+
+// The kinds of event.
+const (
+	// EventPlanned is a plan that has new nodes.
+	EventPlanned EventKind = "Planned"
+	// EventLaunched is a new instance, with the pods that it is for.
+	EventLaunched EventKind = "Launched"
+	// EventLaunchFailed is a request that fell short, or whose outcome is unknown.
+	EventLaunchFailed EventKind = "LaunchFailed"
+	// EventUnschedulable is a pod that gets no node. It comes again when the reason
+	// changes, and every five minutes.
+	EventUnschedulable EventKind = "Unschedulable"
+	// EventNodeReady is a new node that is open to the scheduler.
+	EventNodeReady EventKind = "NodeReady"
+	// EventJoinFailed is an instance that did not become the node that was planned.
+	EventJoinFailed EventKind = "JoinFailed"
+	// EventPoolPaused is a pool that launches nothing for a while.
+	EventPoolPaused EventKind = "PoolPaused"
+	// EventLearned is a node that is smaller than its type's estimate.
+	EventLearned EventKind = "Learned"
+	// EventRetiring is a node that is to be given back.
+	EventRetiring EventKind = "Retiring"
+	// EventKept is a node that was to be given back, and stays after all.
+	EventKept EventKind = "Kept"
+	// EventTerminated is an instance that [Provisioner.Terminate] ended.
+	EventTerminated EventKind = "Terminated"
+)
+
+// Warning reports whether events of the kind tell of trouble.
+func (k EventKind) Warning() bool {
+	return k == EventLaunchFailed || k == EventUnschedulable || k == EventJoinFailed || k == EventPoolPaused
+}
+
+func (p *Provisioner) emit(event Event) {
+	level := slog.LevelInfo
+	if event.Kind.Warning() {
+		level = slog.LevelWarn
+	}
+	attrs := []slog.Attr{slog.String("event", string(event.Kind))}
+	add := func(key, value string) {
+		if value != "" {
+			attrs = append(attrs, slog.String(key, value))
+		}
+	}
+	add("reason", event.Reason)
+	add("pool", event.Pool)
+	add("providerID", event.ProviderID)
+	if event.Node != nil {
+		add("node", event.Node.Name)
+	}
+	if len(event.Pods) == 1 {
+		add("pod", keyOf(event.Pods[0]).String())
+	} else if len(event.Pods) > 1 {
+		attrs = append(attrs, slog.Int("pods", len(event.Pods)))
+	}
+	p.options.Logger.LogAttrs(context.Background(), level, event.Message, attrs...)
+	if p.options.OnEvent != nil {
+		p.options.OnEvent(event)
+	}
+}
+
+func (p *Provisioner) emitFor(m *machine, kind EventKind, reason, message string) {
+	p.emit(Event{Kind: kind, Reason: reason, Message: message, Pool: m.pool, ProviderID: m.id, Node: m.node})
+}
