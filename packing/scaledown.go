@@ -2,7 +2,7 @@ package packing
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -170,7 +170,14 @@ const (
 // others. Like [Pack] it is pure and safe for concurrent use. It fails only on
 // input that is invalid as a whole, or when ctx ends.
 func ScaleDown(ctx context.Context, input ScaleDownInput) (*ScaleDownPlan, error) {
-	return nil, errors.ErrUnsupported
+	s, err := newShrinker(input)
+	if err == nil {
+		err = s.decide(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("scale down: %w", err)
+	}
+	return &ScaleDownPlan{Proposals: s.proposals, Kept: s.kept()}, nil
 }
 
 // Recheck returns what now stands against a proposal, given a fresh snapshot. If
@@ -178,7 +185,12 @@ func ScaleDown(ctx context.Context, input ScaleDownInput) (*ScaleDownPlan, error
 // tainted, leaving or under way. Only its Reason and Nodes are required.
 //
 // While Launched is empty, the replacements are taken as planned. After that they
-// must be ready nodes, and the pods must fit without any further launch.
+// must be Ready nodes, which may still be held for a hand-over, and the pods must
+// fit without any further launch.
 func Recheck(ctx context.Context, input ScaleDownInput, proposal Proposal) ([]Blocker, error) {
-	return nil, errors.ErrUnsupported
+	blockers, err := shrinkRecheck(ctx, input, proposal)
+	if err != nil {
+		return nil, fmt.Errorf("recheck: %w", err)
+	}
+	return blockers, nil
 }
