@@ -123,6 +123,9 @@ func Overlooked(in packing.Input, plan *packing.Plan) error {
 		w.Bind(step.Pod, step.Host)
 	}
 	for i, left := range plan.Unschedulable {
+		if AwaitsVolume(in, plan, left.Pod) {
+			continue
+		}
 		rest := *plan
 		rest.Unschedulable = slices.Delete(slices.Clone(plan.Unschedulable), i, i+1)
 		rest.Order = append(slices.Clone(plan.Order), left.Pod)
@@ -131,6 +134,16 @@ func Overlooked(in packing.Input, plan *packing.Plan) error {
 		}
 	}
 	return nil
+}
+
+// AwaitsVolume reports whether a pod shares an unbound claim with one that a plan
+// places. Where else that volume can be used is not known until it exists.
+func AwaitsVolume(in packing.Input, plan *packing.Plan, pod *corev1.Pod) bool {
+	w := (&snapshot{Input: in}).emptyWorld()
+	return slices.ContainsFunc(w.claimsOf(pod), func(claim *corev1.PersistentVolumeClaim) bool {
+		return claim.Spec.VolumeName == "" &&
+			slices.ContainsFunc(plan.Order, func(other *corev1.Pod) bool { return slices.Contains(w.claimsOf(other), claim) })
+	})
 }
 
 // findPlace tries to complete a plan that has the pod in its order, but on no node.

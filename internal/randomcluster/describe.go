@@ -10,10 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/internal/nodelabels"
 	"github.com/fleetpack/fleetpack/packing"
 )
 
-// Describe prints an input for a person, with a line of JSON for each object and no empty field.
+// Describe prints an input for a person, with a line of JSON for each object and no
+// empty field or label alias.
 func Describe(in packing.Input) string {
 	var text strings.Builder
 	c := in.Cluster
@@ -31,7 +33,11 @@ func Describe(in packing.Input) string {
 	}
 	describeAll(&text, "pool", in.Pools)
 	describeAll(&text, "request", in.NodeRequests)
-	describeAll(&text, "node", c.Nodes)
+	for _, node := range c.Nodes {
+		node = node.DeepCopy()
+		maps.DeleteFunc(node.Labels, func(key, _ string) bool { return nodelabels.Canonical(key) != key })
+		fmt.Fprintf(&text, "node: %s\n", compact(node))
+	}
 	describeAll(&text, "csinode", c.CSINodes)
 	describeAll(&text, "daemonset", c.DaemonSets)
 	describeAll(&text, "pod", c.Pods)

@@ -15,10 +15,11 @@ import (
 
 func TestASeedNamesOneInput(t *testing.T) {
 	for seed := range uint64(50) {
-		require.Equal(t, randomcluster.New(seed), randomcluster.New(seed))
-		require.NotEqual(t, randomcluster.New(seed), randomcluster.New(seed+1))
+		in, catalog := randomcluster.New(seed), randomcluster.Catalog(seed)
+		require.Equal(t, in, randomcluster.New(seed))
+		require.Equal(t, catalog, randomcluster.Catalog(seed))
+		require.NotEqual(t, in, randomcluster.New(seed+1))
 	}
-	assert.Equal(t, randomcluster.Catalog(1), randomcluster.Catalog(1))
 }
 
 func TestSeedsMixEveryRule(t *testing.T) {

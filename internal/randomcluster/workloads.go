@@ -121,7 +121,7 @@ func (g *generator) addRunning(pod *corev1.Pod, storage storage) {
 	switch {
 	case g.sometimes(idlePods, 15):
 		pod.Status.Phase = corev1.PodSucceeded
-	case g.sometimes(idlePods, 15):
+	case g.sometimes(idlePods, 18):
 		pod.DeletionTimestamp = new(ago(time.Second))
 	}
 }

@@ -1,0 +1,107 @@
+package packing_test
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"iter"
+	"runtime/debug"
+	"sync/atomic"
+	"testing"
+
+	"github.com/fleetpack/fleetpack/internal/plancheck"
+	"github.com/fleetpack/fleetpack/internal/randomcluster"
+	"github.com/fleetpack/fleetpack/packing"
+)
+
+// For a long hunt: go test ./packing -run 'Property|Optimal' -property.seeds 5000
+var (
+	propertySeedCount = flag.Uint64("property.seeds", 0, "number of seeds for each property of Pack, instead of a quick few")
+	propertyFirstSeed = flag.Uint64("property.first", 0, "first seed for each property of Pack")
+)
+
+func propertySeeds(quick uint64) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for i := range cmp.Or(*propertySeedCount, quick) {
+			if !yield(*propertyFirstSeed + i) {
+				return
+			}
+		}
+	}
+}
+
+// planProperty returns an error if it does not hold for an input and its plan.
+type planProperty func(packing.Input, *packing.Plan) error
+
+// holdsForSeeds reports the first random cluster that breaks a property, shrunk.
+func holdsForSeeds(t *testing.T, quick uint64, property planProperty) {
+	t.Helper()
+	for seed := range propertySeeds(quick) {
+		if in := randomcluster.New(seed); property.judge(in) != nil {
+			small := randomcluster.Shrink(in, func(in packing.Input) bool { return property.judge(in) != nil })
+			t.Fatalf("-property.first %d: %v\n\nshrunk to:\n%s\n%v", seed, property.judge(in), randomcluster.Describe(small), property.judge(small))
+		}
+	}
+}
+
+// judge turns a panic into an error, so that its input is shrunk too.
+func (property planProperty) judge(in packing.Input) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	plan, err := packing.Pack(context.Background(), in)
+	if err != nil {
+		return err
+	}
+	if err := property(in, plan); err != nil {
+		return fmt.Errorf("%w\nthe plan:\n%s", err, randomcluster.DescribePlan(plan))
+	}
+	return nil
+}
+
+// soundPlan returns a plan that the checker accepts.
+func soundPlan(in packing.Input) (*packing.Plan, error) {
+	plan, err := packing.Pack(context.Background(), in)
+	if err != nil {
+		return nil, err
+	}
+	if err := plancheck.Check(in, plan); err != nil {
+		return nil, fmt.Errorf("%w\nin:\n%s", err, randomcluster.DescribePlan(plan))
+	}
+	return plan, nil
+}
+
+// countdownContext cancels itself when it has been looked at a number of times,
+// which reaches the later stages of Pack without a timer.
+type countdownContext struct {
+	context.Context
+	cancel context.CancelFunc
+	left   atomic.Int64
+}
+
+func cancelledAfter(t *testing.T, looks int64) context.Context {
+	ctx := &countdownContext{}
+	ctx.Context, ctx.cancel = context.WithCancel(t.Context())
+	t.Cleanup(ctx.cancel)
+	ctx.left.Store(looks)
+	return ctx
+}
+
+func (c *countdownContext) look() {
+	if c.left.Add(-1) < 0 {
+		c.cancel()
+	}
+}
+
+func (c *countdownContext) Err() error {
+	c.look()
+	return c.Context.Err()
+}
+
+func (c *countdownContext) Done() <-chan struct{} {
+	c.look()
+	return c.Context.Done()
+}

@@ -1,0 +1,156 @@
+package packing_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/fleetpack/fleetpack/internal/plancheck"
+	"github.com/fleetpack/fleetpack/internal/randomcluster"
+	"github.com/fleetpack/fleetpack/packing"
+)
+
+func TestPropertyPlansAreSound(t *testing.T) { holdsForSeeds(t, 150, planIsSound) }
+
+func planIsSound(in packing.Input, plan *packing.Plan) error { return plancheck.Check(in, plan) }
+
+func TestPropertyNoPodIsOverlooked(t *testing.T) { holdsForSeeds(t, 40, plancheck.Overlooked) }
+
+func TestPropertyPoolsAndMarketsKeepTheirRank(t *testing.T) {
+	holdsForSeeds(t, 60, plancheck.Outranked)
+}
+
+func TestPropertyInputIsLeftAlone(t *testing.T) {
+	for seed := range propertySeeds(40) {
+		in := randomcluster.WithFaults(randomcluster.New(seed), seed)
+		_, err := packing.Pack(t.Context(), in)
+		require.NoError(t, err, "seed %d", seed)
+		require.Equal(t, randomcluster.WithFaults(randomcluster.New(seed), seed), in, "seed %d", seed)
+	}
+}
+
+func TestPropertyOrderAndCoresChangeNothing(t *testing.T) {
+	holdsForSeeds(t, 50, orderAndCoresChangeNothing)
+}
+
+func orderAndCoresChangeNothing(in packing.Input, plan *packing.Plan) error {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	for _, cores := range []int{1, 7} {
+		runtime.GOMAXPROCS(cores)
+		again, err := packing.Pack(context.Background(), randomcluster.Shuffled(in, uint64(cores)))
+		if err != nil {
+			return err
+		}
+		if randomcluster.DescribePlan(again) != randomcluster.DescribePlan(plan) {
+			return fmt.Errorf("shuffled and on %d cores, the plan is:\n%s", cores, randomcluster.DescribePlan(again))
+		}
+	}
+	return nil
+}
+
+func TestPropertyCancellationGivesNoPartialPlan(t *testing.T) {
+	holdsForSeeds(t, 15, func(in packing.Input, plan *packing.Plan) error {
+		for _, looks := range []int64{0, 1, 3, 10, 40} {
+			cut, err := packing.Pack(cancelledAfter(t, looks), in)
+			switch {
+			case err != nil && (!errors.Is(err, context.Canceled) || cut != nil):
+				return fmt.Errorf("cancelled at look %d, Pack returns a plan (%t) and: %w", looks, cut != nil, err)
+			case err == nil && (looks == 0 || randomcluster.DescribePlan(cut) != randomcluster.DescribePlan(plan)):
+				return fmt.Errorf("cancelled at look %d, Pack returns no error and:\n%s", looks, randomcluster.DescribePlan(cut))
+			}
+		}
+		return nil
+	})
+}
+
+func TestPropertyLaunchingNodesAreEnough(t *testing.T) { holdsForSeeds(t, 50, launchingNodesAreEnough) }
+
+func launchingNodesAreEnough(in packing.Input, plan *packing.Plan) error {
+	return addsNothing(in, plan, plancheck.Launched)
+}
+
+func TestPropertyReadyNodesAreEnough(t *testing.T) { holdsForSeeds(t, 50, readyNodesAreEnough) }
+
+func readyNodesAreEnough(in packing.Input, plan *packing.Plan) error {
+	return addsNothing(in, plan, plancheck.Settled)
+}
+
+// addsNothing plans the next round. That may buy nodes only for pods that had to
+// wait: for a volume, or under a limit that was charged more than the cloud chose.
+func addsNothing(in packing.Input, plan *packing.Plan, advance func(packing.Input, *packing.Plan, plancheck.Picks) packing.Input) error {
+	waiting := slices.ContainsFunc(in.Pools, func(pool packing.Pool) bool { return len(pool.Limits) > 0 }) ||
+		slices.ContainsFunc(plan.Unschedulable, func(left packing.LeftOut) bool { return plancheck.AwaitsVolume(in, plan, left.Pod) })
+	placed := podNames(plancheck.Placed(plan))
+	for picks := range plancheck.Picks(2) {
+		next := advance(in, plan, picks)
+		again, err := soundPlan(next)
+		if err != nil {
+			return fmt.Errorf("the next round, with picks %d: %w", picks, err)
+		}
+		for _, node := range again.Nodes {
+			if !waiting || placed.HasAny(sets.List(podNames(node.Pods))...) {
+				return fmt.Errorf("the next round, with picks %d, buys more:\n%s", picks, randomcluster.DescribePlan(again))
+			}
+		}
+		for _, left := range again.Unschedulable {
+			if placed.Has(plancheck.Key(left.Pod).String()) {
+				return fmt.Errorf("the next round, with picks %d, drops pod %s: %s", picks, left.Pod.Name, left.Reason)
+			}
+		}
+	}
+	return nil
+}
+
+func TestPropertyBadPodsAndPoolsStallNothing(t *testing.T) { holdsForSeeds(t, 50, faultsStallNothing) }
+
+func faultsStallNothing(in packing.Input, plan *packing.Plan) error {
+	faulty, err := soundPlan(randomcluster.WithFaults(in, uint64(len(in.Cluster.Pods))))
+	if err != nil {
+		return fmt.Errorf("with bad pods and pools: %w", err)
+	}
+	for _, node := range faulty.Nodes {
+		if strings.HasPrefix(node.Pool, "bad-") {
+			return fmt.Errorf("a bad pool launches:\n%s", randomcluster.DescribePlan(faulty))
+		}
+	}
+	if !podNames(plancheck.Placed(faulty)).Equal(podNames(plancheck.Placed(plan))) {
+		return fmt.Errorf("with bad pods and pools, other pods are placed:\n%s", randomcluster.DescribePlan(faulty))
+	}
+	return nil
+}
+
+func TestPropertyPreferencesCostNoPodItsPlace(t *testing.T) {
+	holdsForSeeds(t, 80, preferencesCostNoPlace)
+}
+
+// preferencesCostNoPlace compares numbers, since where pods exclude each other either may win.
+func preferencesCostNoPlace(in packing.Input, plan *packing.Plan) error {
+	if in.Options.IgnorePreferences || len(plan.Unschedulable) == 0 {
+		return nil
+	}
+	in.Options.IgnorePreferences = true
+	plain, err := soundPlan(in)
+	if err != nil {
+		return fmt.Errorf("without preferences: %w", err)
+	}
+	if len(plain.Unschedulable) < len(plan.Unschedulable) {
+		return fmt.Errorf("without preferences, more pods are placed:\n%s", randomcluster.DescribePlan(plain))
+	}
+	return nil
+}
+
+func podNames(pods []*corev1.Pod) sets.Set[string] {
+	names := sets.New[string]()
+	for _, pod := range pods {
+		names.Insert(plancheck.Key(pod).String())
+	}
+	return names
+}
