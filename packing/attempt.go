@@ -51,6 +51,8 @@ type host struct {
 	required []int
 	// sealed is true for a node that must take no more pods.
 	sealed bool
+	// reprieved is true for a node that keeps its pods for one more replay.
+	reprieved bool
 }
 
 // load is what each of the host's alternatives must have room for.

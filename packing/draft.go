@@ -151,6 +151,9 @@ func (d *drafter) pin(pod podID) bool {
 	var best *option
 	var bestMissed uint32
 	options := d.listOptions()
+	if d.seed%2 == 1 {
+		d.sortOptions(uint64(pod)) // a fresh choice for each pod finds the uneven spreads
+	}
 	for i := range options {
 		o := &options[i]
 		if best != nil && (bestMissed == 0 || o.strands > best.strands || o.rank.missed > best.rank.missed) {
@@ -191,19 +194,20 @@ func (d *drafter) listOptions() []option {
 			d.options = append(d.options, option{menu: menu, sites: cell, strands: d.strandedBy(menu.first)})
 		}
 	}
-	if len(d.options) < 2 {
-		return d.options
-	}
-	d.pinned = true
+	d.pinned = d.pinned || len(d.options) > 1
+	d.sortOptions(uint64(d.class.id))
+	return d.options
+}
+
+func (d *drafter) sortOptions(salt uint64) {
 	price := func(o option) int64 { return d.bins[o.first].Price }
 	if d.seed != 0 {
-		rand.New(rand.NewPCG(d.seed, uint64(d.class.id))).Shuffle(len(d.options), func(i, k int) { d.options[i], d.options[k] = d.options[k], d.options[i] })
+		rand.New(rand.NewPCG(d.seed, salt)).Shuffle(len(d.options), func(i, k int) { d.options[i], d.options[k] = d.options[k], d.options[i] })
 		price = func(option) int64 { return 0 }
 	}
 	slices.SortStableFunc(d.options, func(a, b option) int {
 		return cmp.Or(a.strands-b.strands, cmp.Compare(a.rank.missed, b.rank.missed), a.rank.level-b.rank.level, a.rank.market-b.rank.market, cmp.Compare(price(a), price(b)))
 	})
-	return d.options
 }
 
 func (d *drafter) strandedBy(site int) (stranded int) {

@@ -66,7 +66,8 @@ func (m *model) readNodes() (leaving map[string]bool, err error) {
 		if node.DeletionTimestamp != nil && m.owns(node.Labels) {
 			leaving[node.Name] = true
 		}
-		if !leaving[node.Name] {
+		// Another owner finds room for the pods of its own nodes.
+		if !leaving[node.Name] && node.DeletionTimestamp == nil {
 			m.nodes = append(m.nodes, n)
 		}
 	}
@@ -186,7 +187,7 @@ func (m *model) readNode(node *corev1.Node, launching *LaunchingNode, now time.T
 	if booting {
 		n.finishBooting(expected)
 	}
-	n.closed = node.DeletionTimestamp != nil || !booting && ready != corev1.ConditionTrue || slices.ContainsFunc(n.taints, marksRemoval)
+	n.closed = !booting && ready != corev1.ConditionTrue || slices.ContainsFunc(n.taints, marksRemoval)
 	return n
 }
 

@@ -38,9 +38,9 @@ func (a *attempt) newExplainer() *explainer {
 }
 
 func (e *explainer) explainClass(c *class) Reason {
-	j := e.newJudge(c)
+	j, followsClaim := e.newJudge(c), false
 	j.refresh()
-	return e.combine(func(p *pool) PoolReason {
+	reason := e.combine(func(p *pool) PoolReason {
 		key := funnelKey{p, c.needs}
 		f, known := e.starts[key]
 		if !known {
@@ -54,12 +54,16 @@ func (e *explainer) explainClass(c *class) Reason {
 			if offers := e.and(f.left, cell); !offers.empty {
 				if v := j.consider(spot{site: offers.First(), unbought: true}); v.broken >= 0 {
 					code, message := c.marks[v.broken].miss()
+					followsClaim = followsClaim || code == ReasonVolume
 					e.sieve(&f, e.minus(f.left, cell), code, message)
 				}
 			}
 		}
 		return e.closeFunnel(f, p, e.barred[c] != nil && e.barred[c].Meets(p.sites.Set))
 	})
+	// Once a shared claim is bound, its pods need only share a zone.
+	reason.Temporary = reason.Temporary || followsClaim
+	return reason
 }
 
 func (e *explainer) explainRequest(r *request) Reason {

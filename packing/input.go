@@ -35,7 +35,8 @@ type Input struct {
 	Assignments map[types.NamespacedName]string
 	// Leaving names nodes that are to be given back, as if they were being deleted.
 	// They take no pods and do not count against limits, and those of their pods
-	// that a controller would recreate are planned again.
+	// that a controller would recreate are planned again. A node that another owner
+	// is deleting counts as gone too, but its pods are left to that owner.
 	Leaving []string
 
 	// Owner is the value of the owner label on this installation's nodes, and new

@@ -163,10 +163,12 @@ func (m *model) menuFor(offers *siteSet, t taste, size vector) (menu, bool) {
 		offers = m.and(offers, m.levels[result.rank.level])
 	}
 	result.fits, result.opens = m.sensibleOffers(offers, t.wanted, size)
-	if narrow := m.tooNarrow(result.opens); !narrow.empty && holds(m.minus(result.opens, narrow)) {
-		result.fits, result.opens = m.minus(result.fits, narrow), m.minus(result.opens, narrow)
-	}
+	narrow := m.tooNarrow(result.opens)
 	result.opens, result.rank.market = m.bestMarket(result.opens, size)
+	if !narrow.empty && !holds(m.minus(result.opens, narrow)) {
+		narrow = m.minus(narrow, result.opens) // the pool has no more choice than this
+	}
+	result.fits, result.opens = m.minus(result.fits, narrow), m.minus(result.opens, narrow)
 	if result.rank.market == 0 {
 		result.fits = result.opens
 	}

@@ -18,6 +18,7 @@ type Pool struct {
 	Weight int
 	// Requirements narrow the instance types and offerings. One on a custom label
 	// leaves that label open: each node takes the value that its pods need.
+	// MinValues does not bind a reserved node, whose capacity is certain.
 	Requirements instancetypes.Requirements
 	Labels       map[string]string
 	Annotations  map[string]string

@@ -110,6 +110,9 @@ func (p *pool) sortRequirements() {
 			requirements = append(requirements, labelIs(key, p.Labels[key]))
 		}
 	}
+	slices.SortFunc(requirements, func(a, b instancetypes.Requirement) int {
+		return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Operator, b.Operator), slices.Compare(a.Values, b.Values), a.MinValues-b.MinValues)
+	})
 	for _, r := range requirements {
 		_, fixed := p.Labels[r.Key]
 		switch {

@@ -22,6 +22,7 @@ func (a *attempt) replay() (changed bool) {
 	}
 	r.noteDisruptive()
 
+	changed, pods = len(pods) > 0, a.reprieve(pods)
 	shrunk := map[*host]bool{}
 	for _, pod := range pods {
 		shrunk[a.hostOf[pod]], a.hostOf[pod] = true, nil
@@ -30,7 +31,7 @@ func (a *attempt) replay() (changed bool) {
 	a.hosts = slices.DeleteFunc(a.hosts, func(h *host) bool {
 		switch {
 		case h.site >= a.offerCount:
-		case len(h.pods) == 0 && h.request == nil:
+		case len(h.pods) == 0 && h.request == nil && !h.reprieved:
 			a.refund(h)
 			return true
 		case shrunk[h]:
@@ -38,7 +39,32 @@ func (a *attempt) replay() (changed bool) {
 		}
 		return false
 	})
-	return len(pods) > 0 || len(a.hosts) < hosts
+	return changed || len(a.hosts) < hosts
+}
+
+// reprieve returns the stuck pods that lose their nodes. Where daemons count for a
+// rule, the new nodes may be in each other's way, so only half of them go at a time.
+func (a *attempt) reprieve(stuck []podID) []podID {
+	var empty []*host
+	for _, h := range a.newHosts() {
+		if h.reprieved = false; len(h.pods) == 0 && h.request == nil {
+			empty = append(empty, h)
+		}
+	}
+	if !slices.ContainsFunc(stuck, func(pod podID) bool {
+		return slices.ContainsFunc(a.classOf[pod].marks, func(m mark) bool { return m.column != nil && len(m.daemonSites) > 0 })
+	}) {
+		return stuck
+	}
+	for _, h := range empty[:len(empty)/2] {
+		h.reprieved = true
+	}
+	return slices.DeleteFunc(stuck, func(pod podID) bool {
+		if a.hostOf[pod].reprieved {
+			a.order = append(a.order, pod)
+		}
+		return a.hostOf[pod].reprieved
+	})
 }
 
 type replayer struct {

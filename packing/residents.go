@@ -182,8 +182,7 @@ func (m *model) settleNode(site int, held map[*corev1.Pod]*ruleList) {
 			rules = *list
 		}
 		marks := slices.DeleteFunc(m.rules.marks(rules, m.rules.selecting(namespace, pod.Labels), pod.spec), func(mark mark) bool {
-			// A spread skips pods that are going, and affinity cannot rely on one that may never come.
-			return mark.kind == spread && pod.DeletionTimestamp != nil || mark.kind == together && pod.Spec.NodeName == ""
+			return mark.kind == spread && pod.DeletionTimestamp != nil // as in the scheduler
 		})
 		m.measureResident(&d, pod.Pod, pod.spec, attached)
 		r.add(m.resources, &d, marks)

@@ -1,6 +1,7 @@
 package packing
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/samber/lo"
@@ -29,10 +30,10 @@ func (a *attempt) plan() (*Plan, error) {
 		}
 	}
 	a.listNodes(plan)
-	if err := certificate.Wait(); err != nil {
+	if err := cmp.Or(certificate.Wait(), a.ctx.Err()); err != nil {
 		return nil, err
 	}
-	return plan, a.ctx.Err()
+	return plan, nil
 }
 
 func (a *attempt) listNodes(plan *Plan) {
