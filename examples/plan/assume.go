@@ -3,10 +3,12 @@ package main
 import (
 	"slices"
 
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/amis"
+	"github.com/fleetpack/fleetpack/fake/fakeaws"
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning/manifests"
@@ -37,6 +39,32 @@ func (r *result) warnOfGuesses(set *manifests.Set, catalog *instancetypes.Catalo
 		}
 		if len(class.CapacityReservations) > 0 {
 			r.warnf("EC2NodeClass %s: capacityReservationSelectorTerms cannot be looked up without AWS", class.Name)
+		}
+	}
+}
+
+// placeByPools puts subnets and images that a class names outright where its
+// pools can use them. [fakeaws.Account.Prepare] makes the rest.
+func placeByPools(account *fakeaws.Account, class *amis.NodeClass, pools []packing.Pool, catalog *instancetypes.Catalog) {
+	usable := allowed(class.Name, pools, corev1.LabelTopologyZone, zones(catalog))
+	for i, subnet := range class.Subnets {
+		if subnet.ID != "" && len(usable) > 0 {
+			account.PutSubnet(ec2types.Subnet{SubnetId: &subnet.ID, AvailabilityZone: &usable[i%len(usable)]})
+		}
+	}
+	if !slices.Equal(architectures(class.Name, pools), []string{string(instancetypes.ARM64)}) {
+		return
+	}
+	for _, image := range class.Images {
+		if image.Alias != "" {
+			continue
+		}
+		id := account.PutImage(ec2types.Image{
+			ImageId: lo.EmptyableToPtr(image.ID), Name: lo.EmptyableToPtr(image.Name), Architecture: ec2types.ArchitectureValuesArm64,
+			OwnerId: lo.EmptyableToPtr(lo.Ternary(image.Owner == "self", "", image.Owner)), ImageOwnerAlias: lo.EmptyableToPtr(image.Owner),
+		})
+		if image.SSMParameter != "" {
+			account.PutParameter(image.SSMParameter, id)
 		}
 	}
 }

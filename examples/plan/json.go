@@ -26,6 +26,7 @@ type report struct {
 	PlanSeconds   float64          `json:"planSeconds"`
 	Warnings      []string         `json:"warnings"`
 	Savings       *savingsReport   `json:"savings,omitempty"`
+	*launch
 }
 
 type nodeReport struct {
@@ -88,7 +89,7 @@ func printJSON(w io.Writer, r *result) error {
 		Unschedulable: lo.Map(plan.Unschedulable, reportLeftOut),
 		Skipped:       lo.Map(plan.Skipped, reportLeftOut),
 		Unmet: lo.Map(plan.Unmet, func(unmet packing.UnmetRequest, _ int) unmetReport {
-			return unmetReport{unmet.Name, unmet.Missing, explain(unmet.Reason)}
+			return unmetReport{unmet.Name, unmet.Missing, explainUnmet(unmet)}
 		}),
 		Cost:        plan.Cost.Dollars(),
 		MaxCost:     plan.MaxCost.Dollars(),
@@ -96,6 +97,7 @@ func printJSON(w io.Writer, r *result) error {
 		Estimated:   plan.Estimated,
 		PlanSeconds: r.planTime.Seconds(),
 		Warnings:    append([]string{}, r.warnings...),
+		launch:      r.launch,
 	}
 	if r.savings != nil {
 		out.Savings = reportSavings(r.savings)
@@ -139,6 +141,12 @@ func totalSaving(plan *packing.ScaleDownPlan) instancetypes.Price {
 }
 
 func explain(reason packing.Reason) string { return cmp.Or(reason.String(), string(reason.Code)) }
+
+// explainUnmet leaves out the other pools, since each request is for the pool of its name.
+func explainUnmet(unmet packing.UnmetRequest) string {
+	unmet.Reason.Pools = lo.Filter(unmet.Reason.Pools, func(r packing.PoolReason, _ int) bool { return r.Pool == unmet.Name })
+	return explain(unmet.Reason)
+}
 
 func podName(pod *corev1.Pod, _ int) string { return pod.Namespace + "/" + pod.Name }
 

@@ -75,6 +75,8 @@ type options struct {
 	catalog string
 	region  string
 	launch  bool
+	// brief is set when the launch was not asked for, and leaves the long IAM policy out of the table.
+	brief   bool
 	packing packing.Options
 	print   func(io.Writer, *result) error
 }
@@ -102,7 +104,9 @@ func parseFlags(args []string) (options, error) {
 	}
 	launchGiven := false
 	flags.Visit(func(f *flag.Flag) { launchGiven = launchGiven || f.Name == "launch" })
-	o.launch = o.launch || len(o.files) == 0 && !launchGiven
+	if len(o.files) == 0 && !launchGiven {
+		o.launch, o.brief = true, true
+	}
 	return o, nil
 }
 

@@ -31,6 +31,8 @@ type result struct {
 	planTime time.Duration
 	// savings is set when the input has nodes.
 	savings *packing.ScaleDownPlan
+	launch  *launch
+	brief   bool
 }
 
 func (r *result) warnf(format string, args ...any) {
@@ -39,7 +41,7 @@ func (r *result) warnf(format string, args ...any) {
 
 // work returns what it has so far with its error.
 func work(ctx context.Context, o options, stdin io.Reader) (*result, error) {
-	r := new(result)
+	r := &result{brief: o.brief}
 	set, err := manifests.Load(sources(o.files, stdin)...)
 	if err != nil {
 		return r, err
@@ -54,7 +56,14 @@ func work(ctx context.Context, o options, stdin io.Reader) (*result, error) {
 	}
 	r.warnOfGuesses(set, catalog)
 
-	provider, err := amis.NewOfflineProvider(catalog, set.NodeClasses, amis.OfflineOptions{})
+	var provider instancetypes.InstanceTypeProvider
+	var cloud *rehearsal
+	if o.launch {
+		cloud, err = r.newRehearsal(set, catalog)
+		provider = cloud
+	} else {
+		provider, err = amis.NewOfflineProvider(catalog, set.NodeClasses, amis.OfflineOptions{})
+	}
 	if err != nil {
 		return r, err
 	}
@@ -78,6 +87,9 @@ func work(ctx context.Context, o options, stdin io.Reader) (*result, error) {
 		return r, err
 	}
 
+	if o.launch {
+		r.launch, err = cloud.launch(ctx, input, r.plan)
+	}
 	return r, errors.Join(err, r.checkPools(ctx, input), r.findSavings(ctx, input))
 }
 
@@ -139,7 +151,7 @@ func (r *result) checkPools(ctx context.Context, input packing.Input) error {
 		return err
 	}
 	for _, unmet := range plan.Unmet {
-		r.warnf("NodePool %s can launch no node: %v", unmet.Name, unmet.Reason)
+		r.warnf("NodePool %s can launch no node: %s", unmet.Name, explainUnmet(unmet))
 	}
 	return nil
 }

@@ -17,7 +17,6 @@ spec:
       nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}
       requirements:
       - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
-      - {key: topology.kubernetes.io/zone, operator: Exists}
       - {key: karpenter.k8s.aws/instance-category, operator: In, values: [c, m, r]}
       - {key: karpenter.k8s.aws/instance-generation, operator: Gt, values: ["5"]}
       - {key: karpenter.k8s.aws/instance-cpu, operator: Lte, values: ["32"]}
@@ -34,7 +33,6 @@ spec:
       containers:
       - {name: logs, image: example.com/logs, resources: {requests: {cpu: 100m, memory: 128Mi}}}
 ---
-# Spread over the zones.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web, namespace: shop}
@@ -44,12 +42,10 @@ spec:
   template:
     metadata: {labels: {app: web}}
     spec:
-      topologySpreadConstraints:
-      - {maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: web}}}
       containers:
       - {name: web, image: example.com/web, resources: {requests: {cpu: 500m, memory: 768Mi}}}
 ---
-# One to a node.
+# One to a zone.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: cache, namespace: shop}
@@ -62,7 +58,7 @@ spec:
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
-          - {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: cache}}}
+          - {topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {app: cache}}}
       containers:
       - {name: cache, image: example.com/cache, resources: {requests: {cpu: 250m, memory: 3Gi}}}
 ---

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"math"
@@ -8,11 +9,15 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
+	"github.com/fleetpack/fleetpack/provisioning"
 )
 
 const hoursInMonth = 730
@@ -35,10 +40,13 @@ func printTable(w io.Writer, r *result) error {
 	p.leftOut("Unschedulable", r.plan.Unschedulable)
 	p.leftOut("Skipped", r.plan.Skipped)
 	for _, unmet := range r.plan.Unmet {
-		p.linef("\nThe static pool %s is short of %s:\n  %s", unmet.Name, count(unmet.Missing, "node"), explain(unmet.Reason))
+		p.linef("\nThe static pool %s is short of %s:\n  %s", unmet.Name, count(unmet.Missing, "node"), explainUnmet(unmet))
 	}
 	if r.savings != nil {
 		p.savings(r.savings)
+	}
+	if r.launch != nil {
+		p.launch(r.launch, r.brief)
 	}
 	if err := p.Flush(); err != nil {
 		return err
@@ -135,6 +143,37 @@ func (p page) savings(plan *packing.ScaleDownPlan) {
 		p.linef("\nKept, %s:", count(len(plan.Kept), "node"))
 	}
 	p.byCause(lo.Map(plan.Kept, func(node packing.KeptNode, _ int) [2]string { return [2]string{node.Name, node.Blockers[0].Message} }))
+}
+
+func (p page) launch(sent *launch, brief bool) {
+	bill := lo.SumBy(sent.instances, func(instance provisioning.Launched) instancetypes.Price { return instance.Price })
+	p.linef("\nLaunched in an in-memory account: %s at %v, from %s and %s.",
+		count(len(sent.instances), "instance"), bill, count(len(sent.Fleets), "Fleet request"), count(len(sent.LaunchTemplates), "launch template"))
+	for i, fleet := range sent.Fleets {
+		target := fleet.TargetCapacitySpecification
+		p.linef("  Fleet %d: %d %s", i+1, aws.ToInt32(target.TotalTargetCapacity), target.DefaultTargetCapacityType)
+		p.fleet(fleet, sent)
+	}
+	if brief {
+		p.linef("\nAdd --launch to see the IAM policy too, or -f to plan your own manifests.")
+	} else if sent.IAMPolicy != nil {
+		p.linef("\nIAM policy for the cluster %q:\n%s", clusterName, bytes.TrimSpace(sent.IAMPolicy))
+	}
+}
+
+// fleet has a line for each image, since a request may have 50 templates.
+func (p page) fleet(fleet *ec2.CreateFleetInput, sent *launch) {
+	type config = ec2types.FleetLaunchTemplateConfigRequest
+	image := func(c config) string {
+		return sent.images[aws.ToString(c.LaunchTemplateSpecification.LaunchTemplateName)]
+	}
+	for _, configs := range lo.PartitionBy(fleet.LaunchTemplateConfigs, image) {
+		var types, zones []string
+		for _, override := range lo.FlatMap(configs, func(c config, _ int) []ec2types.FleetLaunchTemplateOverridesRequest { return c.Overrides }) {
+			types, zones = append(types, string(override.InstanceType)), append(zones, aws.ToString(override.SubnetId))
+		}
+		p.linef("    %s\t%s\t%s\t%s", image(configs[0]), count(len(configs), "template"), count(len(lo.Uniq(zones)), "zone"), some(lo.Uniq(types)))
+	}
 }
 
 func price(p instancetypes.Price, estimated bool) string {
