@@ -152,7 +152,7 @@ func (p *Provider) InstanceTypes(ctx context.Context, nodeClass string) ([]insta
 	if err != nil {
 		return nil, err
 	}
-	types, err := c.resolve(inputs, p.options.Settings)
+	types, err := c.resolve(inputs, p.options)
 	if err != nil || len(c.spec.CapacityReservations) == 0 {
 		return types, err
 	}
@@ -202,13 +202,14 @@ func (p *Provider) discoverClass(ctx context.Context, c *class, in *typeInputs) 
 	return c.fault(err)
 }
 
-func (c *class) resolve(in typeInputs, settings instancetypes.Settings) ([]instancetypes.InstanceType, error) {
+func (c *class) resolve(in typeInputs, options Options) ([]instancetypes.InstanceType, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if in.catalog == c.inputs.catalog && reflect.DeepEqual(in, c.inputs) {
 		return c.types, nil
 	}
-	settings.Zones, settings.IPv6 = slices.Sorted(maps.Keys(in.zones)), false
+	settings := options.Settings
+	settings.Zones = slices.Sorted(maps.Keys(in.zones))
 	types, err := c.spec.InstanceTypes(in.catalog, in.cluster, in.images, settings)
 	if err != nil {
 		return nil, misconfigured("%w", err)
@@ -225,6 +226,11 @@ func (c *class) resolve(in typeInputs, settings instancetypes.Settings) ([]insta
 			revisions[instancetypes.AspectSecurityGroups] = groups
 		}
 		maps.Copy(revisions, t.Revisions)
+		if options.LaunchTemplateResolver != nil {
+			// Its templates may differ from the class, and every replacement would drift too.
+			delete(revisions, instancetypes.AspectImage)
+			delete(revisions, instancetypes.AspectSecurityGroups)
+		}
 		t.Revisions = revisions
 	}
 	c.inputs, c.types = in, types

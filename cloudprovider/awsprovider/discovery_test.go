@@ -28,14 +28,15 @@ func TestNewChecksItsOptionsAndAsksNothing(t *testing.T) {
 	assert.Zero(t, r.calls())
 	class := r.options.NodeClasses[0]
 	for want, options := range map[string]awsprovider.Options{
-		"Cluster.Name is empty":       {NodeClasses: []amis.NodeClass{class}},
-		"is given twice":              {Cluster: r.options.Cluster, NodeClasses: []amis.NodeClass{class, class}},
-		`node class "bare": Subnets`:  {Cluster: r.options.Cluster, NodeClasses: []amis.NodeClass{{Name: "bare"}}},
-		"RefreshInterval is negative": {RefreshInterval: -1},
-		"ListingLag is negative":      {ListingLag: -1},
-		"RateLimitScale is NaN":       {RateLimitScale: math.NaN()},
-		`SpotStrategy is "best"`:      {SpotStrategy: "best"},
-		`OnDemandStrategy is "best"`:  {OnDemandStrategy: "best"},
+		"Cluster.Name is empty":        {NodeClasses: []amis.NodeClass{class}},
+		"is given twice":               {Cluster: r.options.Cluster, NodeClasses: []amis.NodeClass{class, class}},
+		`node class "bare": Subnets`:   {Cluster: r.options.Cluster, NodeClasses: []amis.NodeClass{{Name: "bare"}}},
+		"RefreshInterval is negative":  {RefreshInterval: -1},
+		"node classes decide the rest": {Settings: instancetypes.Settings{ReservedENIs: 1}},
+		"ListingLag is negative":       {ListingLag: -1},
+		"RateLimitScale is NaN":        {RateLimitScale: math.NaN()},
+		`SpotStrategy is "best"`:       {SpotStrategy: "best"},
+		`OnDemandStrategy is "best"`:   {OnDemandStrategy: "best"},
 	} {
 		_, err := awsprovider.New(r.config, options)
 		require.ErrorContains(t, err, want)

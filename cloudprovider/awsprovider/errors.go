@@ -54,6 +54,14 @@ func callFailed(action iamAction, resource string, err error) error {
 	return fmt.Errorf("%s: %w", strings.TrimSpace(string(action)+" "+resource), err)
 }
 
+// orPassRole adds a hint to a denial that does not say whether it is of iam:PassRole.
+func orPassRole(err error, identity string) error {
+	if denied, ok := errors.AsType[*PermissionError](err); ok && denied.Action != string(actionPassRole) {
+		return fmt.Errorf("%w (the call also needs %s on %s)", err, actionPassRole, identity)
+	}
+	return err
+}
+
 // kindError gives an error one of the kinds of package cloudprovider. Unlike a
 // Failure, it claims nothing about the outcome of a launch.
 type kindError struct{ kind, error error }
@@ -89,7 +97,6 @@ func errorCode(err error) string {
 
 // Error codes that get special treatment.
 const (
-	codeTokenMismatch    = "IdempotentParameterMismatch"
 	codeNoSpotRole       = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
 	codeInstanceNotFound = "InvalidInstanceID.NotFound"
 	codeNoSuchEntity     = "NoSuchEntity"
@@ -140,6 +147,10 @@ func refused(err error) bool {
 	// The SDK says UnknownError for a body that is not AWS's, such as a proxy's.
 	return ok && response.HTTPStatusCode()/100 == 4 && code != "UnknownError"
 }
+
+// tokenUsed reports whether EC2 knows a client token and will not replay its
+// answer, as with IdempotentParameterMismatch and IdempotentInstanceTerminated.
+func tokenUsed(err error) bool { return strings.HasPrefix(errorCode(err), "Idempotent") }
 
 func templateMissing(err error) bool {
 	code := errorCode(err)

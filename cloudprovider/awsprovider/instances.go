@@ -66,7 +66,6 @@ func (p *Provider) describeInstances(ctx context.Context, filters ...ec2types.Fi
 
 func readInstance(raw ec2types.Instance) cloudprovider.Instance {
 	id, zone := aws.ToString(raw.InstanceId), aws.ToString(lo.FromPtr(raw.Placement).AvailabilityZone)
-	groups := lo.Map(raw.SecurityGroups, func(g ec2types.GroupIdentifier, _ int) string { return aws.ToString(g.GroupId) })
 	instance := cloudprovider.Instance{
 		ID:            id,
 		ProviderID:    providerID(zone, id),
@@ -78,7 +77,7 @@ func readInstance(raw ec2types.Instance) cloudprovider.Instance {
 		ReservationID: aws.ToString(raw.CapacityReservationId),
 		State:         readState(raw),
 		LaunchedAt:    aws.ToTime(raw.LaunchTime),
-		Revision:      revisionOf(aws.ToString(raw.ImageId), aws.ToString(raw.SubnetId), groups, tagValue(raw.Tags, tagSettings)),
+		Revision:      revisionOf(aws.ToString(raw.ImageId), aws.ToString(raw.SubnetId), primaryGroups(raw), tagValue(raw.Tags, tagSettings)),
 		Key:           cloudprovider.LaunchKey(tagValue(raw.Tags, tagKey)),
 		Pool:          tagValue(raw.Tags, tagPool),
 		NodeClass:     tagValue(raw.Tags, tagClass),
@@ -91,6 +90,17 @@ func readInstance(raw ec2types.Instance) cloudprovider.Instance {
 		instance.CapacityType = instancetypes.Reserved
 	}
 	return instance
+}
+
+// primaryGroups overlooks the interfaces that a CNI attaches, which may have groups of their own.
+func primaryGroups(raw ec2types.Instance) []string {
+	groups := raw.SecurityGroups
+	for _, nic := range raw.NetworkInterfaces {
+		if at := nic.Attachment; at != nil && aws.ToInt32(at.DeviceIndex) == 0 && aws.ToInt32(at.NetworkCardIndex) == 0 {
+			groups = nic.Groups
+		}
+	}
+	return lo.Map(groups, func(group ec2types.GroupIdentifier, _ int) string { return aws.ToString(group.GroupId) })
 }
 
 func readState(raw ec2types.Instance) cloudprovider.InstanceState {

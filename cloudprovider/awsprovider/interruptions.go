@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -51,16 +52,31 @@ func newQueue(env *environment, nameOrURL string) *queue {
 			case strings.Contains(nameOrURL, "://"):
 				return nameOrURL, nil
 			}
-			out, err := env.sqs.GetQueueUrl(ctx, &sqs.GetQueueUrlInput{QueueName: &nameOrURL})
-			if _, missing := errors.AsType[*sqstypes.QueueDoesNotExist](err); missing {
-				return "", misconfigured("Options.InterruptionQueue: there is no queue %s: %w", nameOrURL, err)
-			}
-			if err != nil {
-				return "", callFailed(actionGetQueueURL, "queue "+nameOrURL, err)
-			}
-			return aws.ToString(out.QueueUrl), nil
+			return env.findQueue(ctx, nameOrURL)
 		}),
 	}
+}
+
+// queueName returns a queue's name, and its account if a URL gives that.
+func queueName(nameOrURL string) (name, accountID string) {
+	folder, name := path.Split(strings.TrimSuffix(nameOrURL, "/"))
+	if account := path.Base(folder); accountPattern.MatchString(account) {
+		accountID = account
+	}
+	return name, accountID
+}
+
+// findQueue returns the URL of a queue that exists.
+func (e *environment) findQueue(ctx context.Context, nameOrURL string) (string, error) {
+	name, accountID := queueName(nameOrURL)
+	out, err := e.sqs.GetQueueUrl(ctx, &sqs.GetQueueUrlInput{QueueName: &name, QueueOwnerAWSAccountId: lo.EmptyableToPtr(accountID)})
+	if _, missing := errors.AsType[*sqstypes.QueueDoesNotExist](err); missing {
+		return "", misconfigured("Options.InterruptionQueue: there is no queue %s: %w", nameOrURL, err)
+	}
+	if err != nil {
+		return "", callFailed(actionGetQueueURL, "queue "+name, err)
+	}
+	return aws.ToString(out.QueueUrl), nil
 }
 
 // Interruptions waits up to 20 seconds for messages on

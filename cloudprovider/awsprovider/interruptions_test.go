@@ -57,6 +57,10 @@ func TestMessageStaysUntilAllItsInstancesAreHandled(t *testing.T) {
 	require.NoError(t, r.Acknowledge(t.Context(), notices[1:]))
 	assert.Empty(t, r.account.Messages())
 	assert.Zero(t, r.calls(fakeaws.GetQueueURL))
+
+	require.NoError(t, r.Preflight(t.Context(), owner))
+	r.options.InterruptionQueue += "-gone"
+	assert.ErrorContains(t, r.restart().Preflight(t.Context(), owner), "there is no queue")
 }
 
 func TestOtherMessagesAreDeleted(t *testing.T) {

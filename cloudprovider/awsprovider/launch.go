@@ -106,10 +106,9 @@ func (l launch) run(ctx context.Context) (*outcome, error) {
 	}
 	reply, err := l.deliver(ctx)
 	switch {
-	case errorCode(err) == codeTokenMismatch, err == nil && l.inDoubt() && reply.silent():
-		if l.spent = true; !l.inDoubt() {
-			l.doubt()
-		}
+	case tokenUsed(err), err == nil && l.inDoubt() && reply.silent():
+		l.spent = true
+		l.doubt()
 		return l.settle(ctx, errTokenSpent)
 	case err == nil:
 		return l.accept(ctx, reply), nil

@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -288,11 +286,8 @@ func (w policyWriter) extras() []statement {
 		})
 	})
 	var queues []string
-	if queue := w.InterruptionQueue; queue != "" {
-		if address, err := url.Parse(queue); err == nil && address.Host != "" {
-			queue = path.Base(address.Path)
-		}
-		queues = append(queues, w.regional("sqs", queue))
+	if name, accountID := queueName(w.InterruptionQueue); name != "" {
+		queues = append(queues, w.arn("sqs", w.Region, cmp.Or(accountID, w.AccountID, "*"), name))
 	}
 	return []statement{
 		allow("EncryptDisks", keys, equals("kms:ViaService", "ec2."+w.Region+".amazonaws.com"),

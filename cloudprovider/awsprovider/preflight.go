@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -101,14 +100,14 @@ func (f *preflight) account(ctx context.Context) {
 		f.typesKnown = f.note(err)
 	}
 	if f.options.InterruptionQueue != "" {
-		_, err := f.queue.url.get(ctx)
+		_, err := f.env.findQueue(ctx, f.options.InterruptionQueue)
 		f.note(err)
 	}
 	// The right to terminate depends on the owner's tag, so only an instance of theirs can show it.
 	if instances, err := f.List(ctx, f.owner); f.note(err) && len(instances) > 0 {
 		_, err := f.env.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{DryRun: aws.Bool(true), InstanceIds: []string{instances[0].ID}})
 		if errorCode(err) != codeInstanceNotFound {
-			f.note(dryRunResult(actionTerminateInstances, "", err))
+			f.note(dryRunResult(actionTerminateInstances, err))
 		}
 	}
 }
@@ -210,7 +209,7 @@ func (f *preflight) dryLaunch(ctx context.Context, c *class) {
 	}
 	prepared.input.DryRun = aws.Bool(true)
 	_, err = f.env.ec2.CreateFleet(ctx, &prepared.input)
-	f.note(c.fault(dryRunResult(actionCreateFleet, "", err)))
+	f.note(c.fault(dryRunResult(actionCreateFleet, err)))
 	for _, config := range prepared.input.LaunchTemplateConfigs {
 		f.dryRunTemplate(ctx, c, config, prepared.input.TagSpecifications)
 	}
@@ -229,7 +228,7 @@ func (f *preflight) dryRunTemplate(ctx context.Context, c *class, config ec2type
 			return spec.ResourceType == ec2types.ResourceTypeFleet
 		}),
 	})
-	err = dryRunResult(actionRunInstances, fmt.Sprintf("an instance, which also needs %s on %s", actionPassRole, c.identity()), err)
+	err = orPassRole(dryRunResult(actionRunInstances, err), c.identity())
 	// RunInstances is stricter than Fleet about a subnet beside a template's interfaces, so only these answers count.
 	if errors.Is(err, cloudprovider.ErrPermission) || templateMissing(err) && len(c.spec.LaunchTemplates) > 0 {
 		f.note(c.fault(err))
@@ -237,12 +236,12 @@ func (f *preflight) dryRunTemplate(ctx context.Context, c *class, config ec2type
 	if len(c.spec.LaunchTemplates) == 0 && f.options.LaunchTemplateResolver == nil {
 		_, err = f.env.ec2.DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{DryRun: aws.Bool(true), LaunchTemplateName: template.LaunchTemplateName})
 		if !templateMissing(err) {
-			f.note(dryRunResult(actionDeleteLaunchTemplate, "", err))
+			f.note(dryRunResult(actionDeleteLaunchTemplate, err))
 		}
 	}
 }
 
-func dryRunResult(action iamAction, resource string, err error) error {
+func dryRunResult(action iamAction, err error) error {
 	switch {
 	case err == nil, errorCode(err) == codeDryRunPassed, profileUnknown(err):
 		// The profile was checked with IAM, and EC2 learns of a new one late.
@@ -250,7 +249,7 @@ func dryRunResult(action iamAction, resource string, err error) error {
 	case refused(err) && kindOf(errorCode(err)) == nil:
 		return misconfigured("%w", callFailed(action, "", err))
 	}
-	return callFailed(action, resource, err)
+	return callFailed(action, "", err)
 }
 
 // samples returns an everyday type for each architecture, with one offering.

@@ -76,7 +76,7 @@ func (e *environment) addRole(ctx context.Context, profile, role string) error {
 		return misconfigured("Role: cannot add role %s to instance profile %s: %w", role, profile, err)
 	}
 	if err != nil {
-		return callFailed(actionAddRoleToProfile, fmt.Sprintf("instance profile %s, which also needs %s on role %s", profile, actionPassRole, role), err)
+		return orPassRole(callFailed(actionAddRoleToProfile, "instance profile "+profile, err), "role "+role)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"reflect"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -39,10 +40,11 @@ type Options struct {
 	// Catalog, when set, takes the place of the account's instance types and prices.
 	Catalog *instancetypes.Catalog
 	// Settings holds what node classes do not decide: VPCLimits,
-	// MemoryOverheadPercent and Exclude. Its other fields are not read. For prices
+	// MemoryOverheadPercent and Exclude. Its other fields must be zero. For prices
 	// of your own, wrap the Provider with [instancetypes.WithOverrides].
 	Settings instancetypes.Settings
-	// LaunchTemplateResolver, when set, takes the place of the Provider's own in Launch.
+	// LaunchTemplateResolver, when set, takes the place of the Provider's own in
+	// Launch. Nodes then never drift for their image or security groups.
 	LaunchTemplateResolver amis.LaunchTemplateResolver
 
 	// SpotStrategy and OnDemandStrategy are Fleet's allocation strategies. Left
@@ -147,6 +149,9 @@ func (o Options) validate(config aws.Config) error {
 		}
 	}
 	check(config.Region == "", "the aws.Config has no Region")
+	rest := o.Settings
+	rest.VPCLimits, rest.MemoryOverheadPercent, rest.Exclude = nil, nil, nil
+	check(!reflect.ValueOf(rest).IsZero(), "Options.Settings may set only VPCLimits, MemoryOverheadPercent and Exclude: node classes decide the rest")
 	check(o.RefreshInterval < 0, "Options.RefreshInterval is negative")
 	check(o.ListingLag < 0, "Options.ListingLag is negative")
 	check(o.RateLimitScale < 0 || math.IsNaN(o.RateLimitScale), "Options.RateLimitScale is %v, and must be above zero", o.RateLimitScale)

@@ -143,7 +143,10 @@ func TestCallersOwnResolver(t *testing.T) {
 		return r.restart()
 	}
 	using(func(all []amis.LaunchTemplate) ([]amis.LaunchTemplate, error) { return append(all[1:], all[1]), nil })
-	assert.Equal(t, "m5.2xlarge", r.launch(r.request(1, onDemand))[0].InstanceType)
+	r.options.NodeClasses[0].Family = amis.Bottlerocket
+	instance := r.restart().launch(r.request(1, onDemand))[0]
+	assert.Equal(t, "m5.2xlarge", instance.InstanceType)
+	assert.Empty(t, r.types("default")[instance.InstanceType].Drift(instance.Revision), "though its image is not the class's")
 
 	for want, answer := range map[string]lo.Tuple2[[]amis.LaunchTemplate, error]{
 		"no launch template serves": {},

@@ -13,6 +13,7 @@ import (
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/cloudprovider/awsprovider"
+	"github.com/fleetpack/fleetpack/cloudprovider/cloudprovidertest"
 	"github.com/fleetpack/fleetpack/fake/fakeaws"
 	"github.com/fleetpack/fleetpack/internal/launchstorm"
 )
@@ -155,6 +156,12 @@ func TestChangedParametersAfterARestart(t *testing.T) {
 	})
 }
 
+func TestAnyErrorAboutTheTokenMeansThatItWasUsed(t *testing.T) {
+	r := newRig(t)
+	r.account.Fail(fakeaws.CreateFleet, "IdempotentInstanceTerminated")
+	assert.ErrorContains(t, r.unknown(r.request(1, spot)), "already acted on this key")
+}
+
 func TestOldPartialLaunchIsNeverSentAgain(t *testing.T) {
 	r := newRig(t)
 	r.account.LimitCapacity(cloudprovider.Scope{}, 1)
@@ -245,6 +252,26 @@ func TestReplayReportsTerminatedInstances(t *testing.T) {
 	result := lo.Must(r.restart().Launch(t.Context(), resent(request)))
 	assert.Equal(t, r.running(), providerIDs(result.Instances))
 	assert.Equal(t, 1, r.calls(fakeaws.CreateFleet))
+}
+
+func TestContractHoldsWhenEveryRestartFindsNewImages(t *testing.T) {
+	r := newRig(t, func(o *fakeaws.Options) { o.PageSize = 2 })
+	heal := func() {
+		r.account.Heal()
+		r.account.LagListing(45 * time.Second)
+	}
+	heal()
+	require.NoError(t, cloudprovidertest.Check(t.Context(), cloudprovidertest.Subject{
+		Provider: r.Provider, InstanceTypes: r.Provider, Interruptions: r.Provider, NodeClass: "default", Cluster: "fake",
+		Restart: func() (cloudprovider.CloudProvider, error) {
+			r.account.PublishImages()
+			return awsprovider.New(r.config, r.options)
+		},
+		Wait:        func() { r.advance(30 * time.Second) },
+		LoseReplies: func() { r.account.LoseReply(fakeaws.CreateFleet) },
+		NoCapacity:  r.account.NoCapacity, Interrupt: r.account.Interrupt, Heal: heal,
+	}))
+	assert.Empty(t, r.running())
 }
 
 func TestSeededStorm(t *testing.T) {

@@ -61,7 +61,7 @@ func TestTenThousandLaunches(t *testing.T) {
 	report, err := launchstorm.Storm{
 		Seed: seed, Launches: 10_000, Workers: 64, Request: request, Running: running,
 		Start: func() cloudprovider.CloudProvider { return start() },
-		Wait:  func() { elapsed.Add(int64(100 * time.Millisecond)) },
+		Wait:  func() { elapsed.Add(int64(time.Second)) },
 		Disturb: func(random *rand.Rand) {
 			switch roll := random.IntN(1000); {
 			case roll < 2:
