@@ -40,6 +40,9 @@ type Cloud struct {
 	now    func() time.Time
 	onCall func(Call)
 	source typeSource
+	// bare holds the node classes whose user data is the caller's own, and so has
+	// none of a request's labels and taints.
+	bare map[string]bool
 
 	mu     sync.Mutex
 	calls  []Call
@@ -77,8 +80,12 @@ func NewCloud(options Options) (*Cloud, error) {
 	if options.Now == nil {
 		options.Now = time.Now
 	}
+	bare := map[string]bool{}
+	for i := range options.NodeClasses {
+		bare[options.NodeClasses[i].Name] = !options.NodeClasses[i].RegistersLabelsAndTaints()
+	}
 	return &Cloud{
-		now: options.Now, onCall: options.OnCall, source: source,
+		now: options.Now, onCall: options.OnCall, source: source, bare: bare,
 		classes: map[string]*class{}, launches: map[launchID]*launch{}, byID: map[string]*instance{},
 		noticeSent: make(chan struct{}),
 	}, nil

@@ -38,6 +38,9 @@ func (c *Cloud) start(request cloudprovider.LaunchRequest, nodeClass *class, pla
 			Key: request.Key, Pool: request.Pool, NodeClass: request.NodeClass, Notes: request.Notes,
 		},
 	}}
+	if c.bare[request.NodeClass] {
+		started.Labels, started.Taints = nil, nil
+	}
 	c.instances = append(c.instances, started)
 	c.byID[id], c.byID[started.Instance.ProviderID] = started, started
 	c.supply.Take(place)

@@ -2,7 +2,7 @@
 // contract of package cloudprovider. Like testing/fstest, it needs no testing.T:
 // [Check] returns an error that says which rules were broken, and how.
 //
-// It launches about 50 of the cheapest instances that the provider offers, a few
+// It launches about 40 of the cheapest instances that the provider offers, a few
 // at a time, and terminates them all. Give it a fake of the cloud's API: on a
 // real cloud, those instances cost real money.
 package cloudprovidertest

@@ -117,6 +117,8 @@ func readExchange(request *http.Request) (x *exchange, err error) {
 	// The header holds "Credential=KEY/DATE/REGION/SERVICE/aws4_request".
 	scope := strings.Split(request.Header.Get("Authorization"), "/")
 	if len(scope) < 5 {
+		// The service is unknown, so the refusal takes EC2's form.
+		x.Action = "ec2:"
 		return x, nil
 	}
 	service, name := scope[3], ""

@@ -2,6 +2,7 @@ package query
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/xml"
 	"fmt"
 	"reflect"
@@ -78,40 +79,34 @@ func (e *encoder) element(name string, value reflect.Value) {
 	e.WriteString("</" + name + ">")
 }
 
-// ec2Name returns a field's name on the wire. It knows the irregular names of
-// the fields that the fake account fills in, and no others.
-func ec2Name(structName, field string) string {
-	switch field {
-	case "Tags", "Errors", "InstanceTypes", "InstanceTypeOfferings", "Subnets", "CapacityReservations", "Reservations":
-		return lowerFirst(strings.TrimSuffix(field, "s")) + "Set"
-	case "Images", "SpotPriceHistory":
-		return lowerFirst(field) + "Set"
-	case "AvailabilityZones":
-		return "availabilityZoneInfo"
-	case "TerminatingInstances":
-		return "instancesSet"
-	}
-	switch structName + "." + field {
-	case "AvailabilityZone.State":
-		return "zoneState"
-	case "CreateFleetOutput.Instances":
-		return "fleetInstanceSet"
-	case "DescribeSecurityGroupsOutput.SecurityGroups":
-		return "securityGroupInfo"
-	case "Image.OwnerId":
-		return "imageOwnerId"
-	case "Image.Public":
-		return "isPublic"
-	case "Image.State":
-		return "imageState"
-	case "Instance.SecurityGroups":
-		return "groupSet"
-	case "Instance.State":
-		return "instanceState"
-	case "Reservation.Instances":
-		return "instancesSet"
-	}
-	return lowerFirst(field)
+// irregularNames has the names on the wire of the fields that the fake account
+// fills in, by field or by struct and field. It never changes.
+var irregularNames = map[string]string{
+	"AvailabilityZones":     "availabilityZoneInfo",
+	"CapacityReservations":  "capacityReservationSet",
+	"Errors":                "errorSet",
+	"Images":                "imagesSet",
+	"InstanceTypeOfferings": "instanceTypeOfferingSet",
+	"InstanceTypes":         "instanceTypeSet",
+	"Reservations":          "reservationSet",
+	"SpotPriceHistory":      "spotPriceHistorySet",
+	"Subnets":               "subnetSet",
+	"Tags":                  "tagSet",
+	"TerminatingInstances":  "instancesSet",
+
+	"AvailabilityZone.State":                      "zoneState",
+	"CreateFleetOutput.Instances":                 "fleetInstanceSet",
+	"DescribeSecurityGroupsOutput.SecurityGroups": "securityGroupInfo",
+	"Image.BlockDeviceMappings":                   "blockDeviceMapping",
+	"Image.OwnerId":                               "imageOwnerId",
+	"Image.Public":                                "isPublic",
+	"Image.State":                                 "imageState",
+	"Instance.SecurityGroups":                     "groupSet",
+	"Instance.State":                              "instanceState",
+	"Reservation.Instances":                       "instancesSet",
+	"SecurityGroup.Description":                   "groupDescription",
 }
 
-func lowerFirst(name string) string { return strings.ToLower(name[:1]) + name[1:] }
+func ec2Name(structName, field string) string {
+	return cmp.Or(irregularNames[field], irregularNames[structName+"."+field], strings.ToLower(field[:1])+field[1:])
+}
