@@ -40,15 +40,15 @@ var deniedAction = regexp.MustCompile(`not authorized to perform:? ([a-z0-9-]+:[
 
 // callFailed describes the failure of one AWS call, and gives it its kind.
 func callFailed(action iamAction, resource string, err error) error {
-	switch kindOf(errorCode(err)) { //nolint:errorlint // kindOf returns the sentinels themselves.
-	case cloudprovider.ErrPermission:
+	switch kind := kindOf(errorCode(err)); {
+	case errors.Is(kind, cloudprovider.ErrPermission):
 		denied := &PermissionError{Action: string(action), Resource: resource, Cause: err}
 		// A call can be refused for an action that it only implies, such as iam:PassRole.
 		if named := deniedAction.FindStringSubmatch(err.Error()); named != nil && named[1] != denied.Action {
 			denied.Action, denied.Resource = named[1], named[2]
 		}
 		return denied
-	case cloudprovider.ErrThrottled:
+	case errors.Is(kind, cloudprovider.ErrThrottled):
 		return &kindError{cloudprovider.ErrThrottled, fmt.Errorf("%s: %w", action, err)}
 	}
 	return fmt.Errorf("%s: %w", strings.TrimSpace(string(action)+" "+resource), err)

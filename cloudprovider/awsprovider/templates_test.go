@@ -114,7 +114,7 @@ func TestCallersOwnTemplates(t *testing.T) {
 			{ID: "lt-0123456789abcdef0", Version: "$Latest", Architectures: []instancetypes.Architecture{instancetypes.AMD64}},
 		}
 	})
-	assert.ErrorIs(t, r.failures(r.request(1, onDemand))[0], cloudprovider.ErrConfiguration)
+	require.ErrorIs(t, r.failures(r.request(1, onDemand))[0], cloudprovider.ErrConfiguration)
 	assert.Equal(t, 1, r.calls(fakeaws.CreateFleet), "they are not ours to make")
 	require.Error(t, r.Preflight(t.Context(), owner))
 
@@ -136,11 +136,11 @@ func (f resolverFunc) ResolveLaunchTemplates(ctx context.Context, request amis.R
 func TestCallersOwnResolver(t *testing.T) {
 	r := newRig(t)
 	inner := r.Provider
-	using := func(change func([]amis.LaunchTemplate) ([]amis.LaunchTemplate, error)) *rig {
+	using := func(change func([]amis.LaunchTemplate) ([]amis.LaunchTemplate, error)) {
 		r.options.LaunchTemplateResolver = resolverFunc(func(ctx context.Context, request amis.Request) ([]amis.LaunchTemplate, error) {
 			return change(lo.Must(inner.ResolveLaunchTemplates(ctx, request)))
 		})
-		return r.restart()
+		r.restart()
 	}
 	using(func(all []amis.LaunchTemplate) ([]amis.LaunchTemplate, error) { return append(all[1:], all[1]), nil })
 	r.options.NodeClasses[0].Family = amis.Bottlerocket

@@ -213,9 +213,9 @@ func TestConcurrentCallsWithOneKey(t *testing.T) {
 	var group sync.WaitGroup
 	for i := range results {
 		group.Go(func() {
-			result, err := providers[i%2].Launch(t.Context(), request)
-			assert.NoError(t, err)
-			results[i] = providerIDs(result.Instances)
+			if result, err := providers[i%2].Launch(t.Context(), request); assert.NoError(t, err) {
+				results[i] = providerIDs(result.Instances)
+			}
 		})
 	}
 	group.Wait()
@@ -254,7 +254,7 @@ func TestReplayReportsTerminatedInstances(t *testing.T) {
 	assert.Equal(t, 1, r.calls(fakeaws.CreateFleet))
 }
 
-func TestContractHoldsWhenEveryRestartFindsNewImages(t *testing.T) {
+func TestContractHoldsWhenARestartChangesTheParameters(t *testing.T) {
 	r := newRig(t, func(o *fakeaws.Options) { o.PageSize = 2 })
 	heal := func() {
 		r.account.Heal()
@@ -264,14 +264,16 @@ func TestContractHoldsWhenEveryRestartFindsNewImages(t *testing.T) {
 	require.NoError(t, cloudprovidertest.Check(t.Context(), cloudprovidertest.Subject{
 		Provider: r.Provider, InstanceTypes: r.Provider, Interruptions: r.Provider, NodeClass: "default", Cluster: "fake",
 		Restart: func() (cloudprovider.CloudProvider, error) {
-			r.account.PublishImages()
-			return awsprovider.New(r.config, r.options)
+			options := r.options
+			options.SpotStrategy, options.OnDemandStrategy = "lowest-price", "prioritized"
+			return awsprovider.New(r.config, options)
 		},
 		Wait:        func() { r.advance(30 * time.Second) },
 		LoseReplies: func() { r.account.LoseReply(fakeaws.CreateFleet) },
 		NoCapacity:  r.account.NoCapacity, Interrupt: r.account.Interrupt, Heal: heal,
 	}))
 	assert.Empty(t, r.running())
+	assert.True(t, lo.SomeBy(r.account.Calls(), func(call fakeaws.Call) bool { return call.ErrorCode == "IdempotentParameterMismatch" }))
 }
 
 func TestSeededStorm(t *testing.T) {
