@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/daemonset"
 	podutil "sigs.k8s.io/karpenter/pkg/utils/pod"
@@ -47,6 +48,7 @@ func newKarpenterCluster(ctx context.Context, cluster packing.Cluster) (*karpent
 		objects(cluster.PersistentVolumes), objects(cluster.PersistentVolumeClaims), objects(cluster.StorageClasses))
 	k.client = fake.NewClientBuilder().WithObjects(stored...).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(pod client.Object) []string { return []string{pod.(*corev1.Pod).Spec.NodeName} }).
+		WithInterceptorFuncs(interceptor.Funcs{Get: getLikeARealClient}).
 		Build()
 	k.state = state.NewCluster(clock.RealClock{}, k.client, nil)
 	for _, node := range cluster.Nodes {
@@ -60,6 +62,15 @@ func newKarpenterCluster(ctx context.Context, cluster packing.Cluster) (*karpent
 		}
 	}
 	return k, nil
+}
+
+// getLikeARealClient ignores the namespace with which Karpenter asks for a
+// persistent volume. The fake client would not find the volume.
+func getLikeARealClient(ctx context.Context, c client.WithWatch, key client.ObjectKey, object client.Object, opts ...client.GetOption) error {
+	if _, isVolume := object.(*corev1.PersistentVolume); isVolume {
+		key.Namespace = ""
+	}
+	return c.Get(ctx, key, object, opts...)
 }
 
 // admit returns a copy of the pod as an API server would have stored it.

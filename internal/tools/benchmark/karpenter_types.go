@@ -33,13 +33,14 @@ func karpenterPool(pool packing.Pool) *karpv1.NodePool {
 }
 
 // karpenterTypes converts the usable types. It registers their labels in
-// Karpenter's global set, as a cloud provider does.
+// Karpenter's globals, as its AWS provider does.
 func karpenterTypes(types []instancetypes.InstanceType) []*cloudprovider.InstanceType {
 	keys := sets.New(corev1.LabelWindowsBuild)
 	for i := range types {
 		keys = keys.Union(sets.KeySet(types[i].Labels))
 	}
 	karpv1.WellKnownLabels.Insert(keys.UnsortedList()...).Insert(instancetypes.LabelZoneID)
+	karpv1.NormalizedLabels["topology."+instancetypes.EBSDriver+"/zone"] = corev1.LabelTopologyZone
 
 	var converted []*cloudprovider.InstanceType
 	for i := range types {

@@ -12,6 +12,7 @@
 // one round, with no later consolidation, and a node costs what its cheapest
 // option does. A time is the best of up to five runs, and leaves out loading the
 // input. Memory is the most that the heap grew in the first run, garbage included.
+// Karpenter is not told of reservations, or of EBS attachment limits on new nodes.
 package main
 
 import (

@@ -43,3 +43,29 @@ spec:
     metadata: {labels: {app: web}}
     spec:
       containers: [{name: main, image: example.com/web, resources: {limits: {cpu: 1500m}}}]
+---
+# This pod fits beside a replica, in the zone of its volume.
+apiVersion: v1
+kind: Pod
+metadata: {name: database}
+spec:
+  containers: [{name: main, image: example.com/database}]
+  volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: data
+  annotations: {pv.kubernetes.io/bind-completed: "yes"}
+spec: {volumeName: data, storageClassName: ""}
+status: {phase: Bound}
+---
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: data}
+spec:
+  csi: {driver: ebs.csi.aws.com, volumeHandle: vol-1}
+  nodeAffinity:
+    required:
+      nodeSelectorTerms:
+      - matchExpressions: [{key: topology.ebs.csi.aws.com/zone, operator: In, values: [us-east-1b]}]
