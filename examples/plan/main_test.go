@@ -60,8 +60,8 @@ func smallCatalog(t *testing.T) string {
 	return folder
 }
 
-func class(name, spec string) string {
-	return fmt.Sprintf("---\n{apiVersion: karpenter.k8s.aws/v1, kind: EC2NodeClass, metadata: {name: %s}, spec: {%s}}\n", name, spec)
+func class(spec string) string {
+	return fmt.Sprintf("---\n{apiVersion: karpenter.k8s.aws/v1, kind: EC2NodeClass, metadata: {name: c}, spec: {%s}}\n", spec)
 }
 
 func pool(name, class, requirements string) string {
@@ -69,9 +69,7 @@ func pool(name, class, requirements string) string {
 		"spec: {template: {spec: {nodeClassRef: {name: %s}, requirements: [%s]}}}}\n", name, class, requirements)
 }
 
-func pod(name, selector string) string {
-	return fmt.Sprintf("---\n{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeSelector: {%s}, containers: [{name: main}]}}\n", name, selector)
-}
+const pod = "---\n{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{name: main}]}}\n"
 
 // The inputs have one right plan each, so tuning the packer does not change these files.
 func TestGolden(t *testing.T) {
@@ -148,7 +146,7 @@ func TestAnyClassLaunches(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			out := planned(t, class("c", test.class)+pool("p", "c", test.requirements)+pod("a", ""), "--launch", "--catalog", catalog)
+			out := planned(t, class(test.class)+pool("p", "c", test.requirements)+pod, "--launch", "--catalog", catalog)
 			require.Len(t, out.Nodes, 1)
 			require.Len(t, out.Fleets, 1)
 			assert.Contains(t, string(lo.Must(json.Marshal(out.launch))), test.inRequests)
@@ -159,7 +157,7 @@ func TestAnyClassLaunches(t *testing.T) {
 }
 
 func TestAStaticPoolLaunchesTheNodesThatItLacks(t *testing.T) {
-	input := class("c", "") + strings.Replace(pool("p", "c", ""), "spec: {", "spec: {replicas: 3, ", 1) +
+	input := class("") + strings.Replace(pool("p", "c", ""), "spec: {", "spec: {replicas: 3, ", 1) +
 		"---\n{apiVersion: v1, kind: Node, metadata: {name: old, labels: {karpenter.sh/nodepool: p}}}"
 	out := planned(t, input, "--launch", "--catalog", smallCatalog(t))
 	assert.Len(t, out.Nodes, 2)
@@ -168,7 +166,7 @@ func TestAStaticPoolLaunchesTheNodesThatItLacks(t *testing.T) {
 
 func TestAFailedLaunchStillShowsThePlan(t *testing.T) {
 	// The text fits EC2's 16 KB alone, but not with what joins the cluster.
-	input := class("c", "userData: \"#!/bin/sh\\n#"+strings.Repeat("x", 16_000)+"\"") + pool("p", "c", "") + pod("a", "")
+	input := class("userData: \"#!/bin/sh\\n#"+strings.Repeat("x", 16_000)+"\"") + pool("p", "c", "") + pod
 	status, stdout, stderr := command(input, "-f", "-", "--launch", "--catalog", smallCatalog(t))
 	assert.Equal(t, exitFailure, status)
 	assert.Contains(t, stdout, "1 new node for 1 pod")
@@ -176,7 +174,7 @@ func TestAFailedLaunchStillShowsThePlan(t *testing.T) {
 }
 
 func TestAPoolThatAllowsNoTypeIsNamedThoughAnotherTakesThePods(t *testing.T) {
-	out := planned(t, class("c", "")+pool("good", "c", "")+pool("lost", "typo", "")+pod("a", "")+
+	out := planned(t, class("")+pool("good", "c", "")+pool("lost", "typo", "")+pod+
 		pool("empty", "c", "{key: kubernetes.io/os, operator: In, values: [linux]}, {key: karpenter.k8s.aws/instance-family, operator: In, values: [m55]}"),
 		"--catalog", smallCatalog(t))
 	assert.Empty(t, out.Unschedulable)
@@ -186,7 +184,7 @@ func TestAPoolThatAllowsNoTypeIsNamedThoughAnotherTakesThePods(t *testing.T) {
 }
 
 func TestPoolsArePricedWithoutClassesInAnyRegion(t *testing.T) {
-	status, stdout, stderr := command(pool("p", "c", "")+pod("a", ""), "-f", "-", "--region", "eu-west-1")
+	status, stdout, stderr := command(pool("p", "c", "")+pod, "-f", "-", "--region", "eu-west-1")
 	require.Zero(t, status, stderr)
 	assert.Contains(t, stderr, "taken to run AL2023")
 	assert.Contains(t, stdout, "eu-west-1")

@@ -118,7 +118,7 @@ func (d *decoder) checkPod(field string, spec *corev1.PodSpec) {
 
 // checkResources refuses a name with no domain that is not a standard one, or among also.
 func (d *decoder) checkResources(field string, list corev1.ResourceList, also ...corev1.ResourceName) {
-	known := append(also, corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage)
+	known := append([]corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}, also...)
 	for _, name := range slices.Sorted(maps.Keys(list)) {
 		if slices.Contains(known, name) || strings.Contains(string(name), "/") || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix) {
 			continue

@@ -121,6 +121,8 @@ func (e expansion) addPods(w *workload, prefix string, count int) {
 func (e expansion) addStatefulPods(w *workload) {
 	spec := &w.value.(*appsv1.StatefulSet).Spec
 	model, first := w.modelPod(), int64(lo.FromPtr(spec.Ordinals).Start)
+	claimed := lo.Keyify(lo.Map(spec.VolumeClaimTemplates, func(c corev1.PersistentVolumeClaim, _ int) string { return c.Name }))
+	model.Spec.Volumes = lo.Reject(model.Spec.Volumes, func(v corev1.Volume, _ int) bool { return lo.HasKey(claimed, v.Name) })
 	for ordinal := first; ordinal < first+int64(w.replicas); ordinal++ {
 		index := strconv.FormatInt(ordinal, 10)
 		id := identity{kindPod, w.namespace, w.name + "-" + index}
@@ -144,11 +146,9 @@ func (e expansion) addClaims(pod *corev1.Pod, spec *appsv1.StatefulSetSpec) {
 	for i := range spec.VolumeClaimTemplates {
 		template := &spec.VolumeClaimTemplates[i]
 		name := template.Name + "-" + pod.Name
-		pod.Spec.Volumes = append(
-			slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == template.Name }),
-			corev1.Volume{Name: template.Name, VolumeSource: corev1.VolumeSource{
-				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name},
-			}})
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: template.Name, VolumeSource: corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name},
+		}})
 		if !e.reserve(identity{kindClaim, pod.Namespace, name}) {
 			continue
 		}

@@ -134,12 +134,19 @@ func (d *decoder) at(field, format string, args ...any) Problem {
 	return p
 }
 
+// maxProblems bounds the work that one object can cause, since finding a line takes time.
+const maxProblems = 200
+
 func (d *decoder) errorf(field, format string, args ...any) {
-	d.errs = append(d.errs, d.at(field, format, args...))
+	if len(d.errs) < maxProblems {
+		d.errs = append(d.errs, d.at(field, format, args...))
+	}
 }
 
 func (d *decoder) warnf(field, format string, args ...any) {
-	d.warnings = append(d.warnings, d.at(field, format, args...))
+	if len(d.warnings) < maxProblems {
+		d.warnings = append(d.warnings, d.at(field, format, args...))
+	}
 }
 
 // decode reports whether n, which is at the given field, decoded without error.

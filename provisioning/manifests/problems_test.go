@@ -159,9 +159,15 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
-func TestAHugeDocumentIsRefused(t *testing.T) {
-	_, err := tryLoad(cleanNode, "a: "+strings.Repeat("x", 32<<20))
-	require.ErrorContains(t, err, "the document is larger than the limit of 32 MiB")
+func TestHugeDocumentsAreRefused(t *testing.T) {
+	for want, text := range map[string]string{
+		"larger than the limit of 32 MiB": "a: " + strings.Repeat("x", 32<<20),
+		"more than the limit of 2000000":  "a: [" + strings.Repeat("0,", 2_000_001) + "]",
+		"aliases expand":                  "a: &a " + strings.Repeat("x", 1<<18) + "\nb: [" + strings.Repeat("*a,", 2000) + "]",
+	} {
+		_, err := tryLoad(cleanNode, text)
+		require.ErrorContains(t, err, want)
+	}
 }
 
 func TestManyErrorsAreCutShort(t *testing.T) {

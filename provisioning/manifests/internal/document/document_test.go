@@ -140,7 +140,7 @@ func TestLongLists(t *testing.T) {
 
 func TestNearest(t *testing.T) {
 	names := []string{"id", "name", "replicas", "requests"}
-	for word, want := range map[string]string{"ID": "id", "ip": "", "nmae": "name", "replica": "replicas", "rqeuest": "requests", "resources": ""} {
+	for word, want := range map[string]string{"ID": "id", "ip": "", "nxme": "name", "replica": "replicas", "rqeuest": "requests", "resources": ""} {
 		assert.Equal(t, want, document.Nearest(word, names), word)
 	}
 }

@@ -28,11 +28,14 @@ func splitJSON(doc piece) ([]piece, error) {
 		start := decoder.InputOffset()
 		err := decoder.Decode(new(json.RawMessage))
 		switch {
+		case err == nil && len(values) < MaxEntries:
+		case err == nil:
+			return nil, tooMany(line)
 		case errors.Is(err, io.EOF):
 			return values, nil
-		case err != nil && startsLikeJSON.Match(doc.text) && !isYAML(doc):
+		case startsLikeJSON.Match(doc.text) && !isYAML(doc):
 			return nil, jsonError(piece{text: doc.text[start:], line: line})
-		case err != nil:
+		default:
 			return []piece{doc}, nil
 		}
 		text := doc.text[start:decoder.InputOffset()]
@@ -179,7 +182,9 @@ func cutJSONItems(doc piece) (rest piece, items []piece) {
 		r.at++
 		start := r.at
 		for !r.closes() {
-			items = append(items, r.skip())
+			if items = append(items, r.skip()); len(items) > MaxEntries {
+				return doc, nil
+			}
 		}
 		return piece{append(doc.text[:start:start], doc.text[r.at-1:]...), doc.line, true}, items
 	}

@@ -16,6 +16,9 @@ import (
 const (
 	// MaxBytes limits one document, or one item of a list.
 	MaxBytes = 32 << 20
+	// MaxEntries limits the documents in a text, the items in a list, and the lines
+	// and commas in a document. A parsed value takes a hundred times its text.
+	MaxEntries = 2_000_000
 	// MaxDepth limits how deeply values nest.
 	MaxDepth = 200
 	// MaxAliasValues limits the values that aliases add to all that one Parser reads.
@@ -69,8 +72,9 @@ func (n Node) isScalar() bool { return n.shape == bare || n.shape == quoted }
 // Line returns the line on which the value starts, counting from 1.
 func (n Node) Line() int { return int(n.line) }
 
-// Size counts the keys and values of the tree, with aliases expanded.
-func (n Node) Size() int { return n.size + 1 }
+// Size counts the keys and values of the tree, with aliases expanded. A long text
+// counts as one more for each 64 bytes.
+func (n Node) Size() int { return n.size + 1 + len(n.text)/64 }
 
 // Text returns a scalar as it was written, and nothing for other values.
 func (n Node) Text() string { return n.text }
@@ -146,6 +150,10 @@ type SyntaxError struct {
 }
 
 func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Message) }
+
+func tooMany(line int) error {
+	return &SyntaxError{line, fmt.Sprintf("there are more than the limit of %d documents, or of lines or entries in one", MaxEntries)}
+}
 
 func tooDeep(line int) error {
 	return &SyntaxError{line, fmt.Sprintf("values nest deeper than the limit of %d levels", MaxDepth)}

@@ -67,6 +67,8 @@ func (p *Parser) parse(doc piece) (Node, error) {
 	switch {
 	case len(doc.text) > MaxBytes:
 		return Node{}, &SyntaxError{doc.line, fmt.Sprintf("the document is larger than the limit of %d MiB", MaxBytes>>20)}
+	case bytes.Count(doc.text, []byte(","))+bytes.Count(doc.text, []byte("\n")) > MaxEntries:
+		return Node{}, tooMany(doc.line)
 	case doc.json:
 		return (&jsonReader{piece: doc}).value(0)
 	default:
@@ -116,7 +118,9 @@ func split(text []byte) ([]piece, error) {
 	start, startLine, offset, number := 0, 1, 0, 0
 	flush := func() error {
 		found, err := splitJSON(piece{text: text[start:offset], line: startLine})
-		pieces = append(pieces, found...)
+		if pieces = append(pieces, found...); len(pieces) > MaxEntries {
+			return tooMany(startLine)
+		}
 		return err
 	}
 	for line := range bytes.Lines(text) {

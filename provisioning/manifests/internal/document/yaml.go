@@ -196,6 +196,9 @@ func cutYAMLItems(doc piece) (rest piece, items []piece) {
 		} else if !blank && (itemIndent < 0 || indent <= itemIndent) {
 			break
 		}
+		if len(items) > MaxEntries {
+			return doc, nil
+		}
 		end, number = end+len(line), number+1
 		if len(items) > 0 {
 			items[len(items)-1].text = doc.text[itemStart:end]
