@@ -73,7 +73,11 @@ func checkRanking(node *packing.Node) error {
 
 func byPrice(a, b instancetypes.Offering) int { return int(a.Price - b.Price) }
 
+// checkMinValues exempts a reserved node, whose capacity is certain.
 func (s *snapshot) checkMinValues(node *packing.Node) error {
+	if node.Offering.CapacityType == instancetypes.Reserved {
+		return nil
+	}
 	for _, requirement := range s.pool(node.Pool).Requirements {
 		values := sets.New[string]()
 		for _, alternative := range node.Alternatives {

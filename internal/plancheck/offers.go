@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
@@ -49,17 +50,17 @@ func (s *snapshot) addOffers(pool *packing.Pool, labels map[string]string, t *in
 	}
 }
 
-// labelChoices returns a pool's labels with each combination of the values that it lists for open labels.
+// labelChoices returns a pool's labels with each combination of values for its open labels.
 func (s *snapshot) labelChoices(pool *packing.Pool) []map[string]string {
 	choices := []map[string]string{s.poolLabels(pool)}
 	for _, requirement := range pool.Requirements {
-		if _, set := choices[0][requirement.Key]; set || requirement.Operator != instancetypes.In ||
-			len(requirement.Values) == 0 || s.isCloudLabel(requirement.Key) {
+		values := s.openValues(requirement)
+		if _, set := choices[0][requirement.Key]; set || len(values) == 0 {
 			continue
 		}
 		var extended []map[string]string
 		for _, labels := range choices {
-			for _, value := range requirement.Values {
+			for _, value := range values {
 				labels = maps.Clone(labels)
 				labels[requirement.Key] = value
 				extended = append(extended, labels)
@@ -68,6 +69,26 @@ func (s *snapshot) labelChoices(pool *packing.Pool) []map[string]string {
 		choices = extended
 	}
 	return choices
+}
+
+// openValues returns values for a label that a requirement leaves open: those
+// that it lists, or else those that pods select, and one more.
+func (s *snapshot) openValues(requirement instancetypes.Requirement) []string {
+	switch {
+	case s.isCloudLabel(requirement.Key):
+		return nil
+	case requirement.Operator == instancetypes.In:
+		return requirement.Values
+	case requirement.Operator != instancetypes.Exists:
+		return nil
+	}
+	values := sets.New("unlisted")
+	for _, pod := range s.pending {
+		if value, ok := pod.Spec.NodeSelector[requirement.Key]; ok {
+			values.Insert(value)
+		}
+	}
+	return sets.List(values)
 }
 
 // isCloudLabel reports whether instance types or offerings decide a label's value.
@@ -92,11 +113,21 @@ func (s *snapshot) reachableNodes(pod *corev1.Pod) []*corev1.Node {
 	nodes, known := s.reachable[pod]
 	if !known {
 		for _, offer := range s.sureOffers(pod) {
-			nodes = append(nodes, offer.host.Node)
+			if !s.hasUnlistedValues(s.pool(offer.node.Pool), pod) {
+				nodes = append(nodes, offer.host.Node)
+			}
 		}
 		s.reachable[pod] = nodes
 	}
 	return nodes
+}
+
+// hasUnlistedValues reports whether a pod spreads on a label to which a pool can give any value.
+func (s *snapshot) hasUnlistedValues(pool *packing.Pool, pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pool.Requirements, func(r instancetypes.Requirement) bool {
+		return r.Operator == instancetypes.Exists && !s.isCloudLabel(r.Key) &&
+			slices.ContainsFunc(hardSpreads(pod), func(c corev1.TopologySpreadConstraint) bool { return c.TopologyKey == r.Key })
+	})
 }
 
 // sureOffers lists the plain offers that would take a pod alone, from pools that nothing holds back.

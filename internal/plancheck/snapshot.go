@@ -88,11 +88,14 @@ func daemonPod(set *appsv1.DaemonSet) *corev1.Pod {
 	return pod
 }
 
-// isDisplaced reports whether a pod's node is going, and a controller would recreate the pod.
+// isDisplaced reports whether a pod's node is going, and a controller would
+// recreate the pod. Whoever owns a node that is being deleted buys for its pods.
 func (s *snapshot) isDisplaced(pod *corev1.Pod) bool {
 	owner, node := metav1.GetControllerOf(pod), s.node(pod.Spec.NodeName)
-	return node != nil && s.isLeaving(node) && !isFinished(pod) && pod.DeletionTimestamp == nil &&
-		owner != nil && owner.Kind != "DaemonSet" && owner.Kind != "Node"
+	if node == nil || !s.isLeaving(node) || s.Owner != "" && node.Labels[nodelabels.Owner] != s.Owner && !slices.Contains(s.Leaving, node.Name) {
+		return false
+	}
+	return !isFinished(pod) && pod.DeletionTimestamp == nil && owner != nil && owner.Kind != "DaemonSet" && owner.Kind != "Node"
 }
 
 func (s *snapshot) isLeaving(node *corev1.Node) bool {
