@@ -57,8 +57,11 @@ func measure(ctx context.Context, plan planner) (result, error) {
 	for runs, spent := 1, r.elapsed; runs < maxRuns && spent < repeatUntil; runs++ {
 		runtime.GC()
 		elapsed := timed()
+		if errors.Is(err, context.DeadlineExceeded) {
+			break
+		}
 		if err != nil {
-			break // Only the time limit can fail a run that has succeeded before.
+			return r, err
 		}
 		r.elapsed, spent = min(r.elapsed, elapsed), spent+elapsed
 	}
