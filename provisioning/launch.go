@@ -304,6 +304,7 @@ func (r *round) claim(l *launch, instance cloudprovider.Instance) {
 	for _, pod := range s.planned.Pods {
 		if record := r.pods[keyOf(pod)]; record != nil && record.uid == pod.UID {
 			record.launches, record.launchedAt = record.launches+1, r.now
+			record.launchedOn, record.displacedAt = m, time.Time{}
 		}
 	}
 	r.keepIfStranded(m, s.planned.Pods)

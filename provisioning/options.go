@@ -47,8 +47,8 @@ type Options struct {
 	JoinTimeout time.Duration
 	// ListingLag is how long the cloud may take to list a new instance. Zero means
 	// 30 seconds. For that long after its first round, a Provisioner launches
-	// only for pods that are younger than itself, since an earlier process may
-	// have launched for the others.
+	// only for pods that are younger than itself, and only in pools without limits,
+	// since an earlier process may have launched what it cannot see yet.
 	ListingLag time.Duration
 	// FirstStart skips that wait. Set it only if no earlier process can have just
 	// launched for this owner, as in a test.

@@ -22,6 +22,10 @@ const (
 	maxPasses = 12
 	// launchLimitRest is how long a pod that has reached its limit waits for one more node.
 	launchLimitRest = time.Hour
+	// settleQuiet is how long new nodes must get no pod before the scheduler is taken
+	// to be done with them, and settleLimit the longest that a pod waits for that.
+	settleQuiet = 3 * time.Second
+	settleLimit = 30 * time.Second
 	// clockSkew allows for the API server's clock against the cloud's.
 	clockSkew = time.Minute
 )
@@ -158,18 +162,18 @@ func (r *round) deferPods(plan *packing.Plan, attempt int) (found bool) {
 	for _, m := range r.inheritedBooting() {
 		inherited = append(inherited, r.expect(m))
 	}
-	check := func(pod *corev1.Pod) {
+	check := func(pod *corev1.Pod, limited bool) {
 		_, known := r.deferred[keyOf(pod)]
 		if pod = r.podByKey[keyOf(pod)]; pod == nil || known {
 			return
 		}
-		if reason, wait := r.reasonToWait(pod, inherited); wait {
+		if reason, wait := r.reasonToWait(pod, limited, inherited); wait {
 			r.deferred[keyOf(pod)], found = reason, true
 		}
 	}
 	for _, node := range plan.Nodes {
 		for _, pod := range node.Pods {
-			check(pod)
+			check(pod, len(r.pools[node.Pool].Limits) > 0)
 		}
 	}
 	// Each new plan may push other such pods off the existing nodes. Keep the places
@@ -179,18 +183,20 @@ func (r *round) deferPods(plan *packing.Plan, attempt int) (found bool) {
 	}
 	if found && attempt >= 3 {
 		for _, pod := range plan.Order {
-			check(pod)
+			check(pod, false)
 		}
 	}
 	return found
 }
 
-func (r *round) reasonToWait(pod *corev1.Pod, inherited []expectedNode) (packing.Reason, bool) {
+// reasonToWait says why no node may be bought for the pod yet. limited is true for
+// a pool with limits, which instances that are not listed yet may have used up.
+func (r *round) reasonToWait(pod *corev1.Pod, limited bool, inherited []expectedNode) (packing.Reason, bool) {
 	wait := func(code packing.ReasonCode, message string) (packing.Reason, bool) {
 		return packing.Reason{Code: code, Temporary: true, Message: message}, true
 	}
 	created := pod.CreationTimestamp.Time
-	if r.listedAt.IsZero() || !r.settled() && !created.IsZero() && !created.After(r.startedAt) {
+	if r.listedAt.IsZero() || !r.settled() && !created.IsZero() && (limited || !created.After(r.startedAt)) {
 		r.wakeAt(r.startedAt.Add(r.options.ListingLag))
 		return wait(ReasonRestart, restartMessage)
 	}
@@ -198,11 +204,28 @@ func (r *round) reasonToWait(pod *corev1.Pod, inherited []expectedNode) (packing
 		return wait(ReasonRestart, "waiting for nodes that were launched before a restart")
 	}
 	record := r.pods[keyOf(pod)]
+	if record != nil && r.scrambling(record) {
+		return wait(ReasonSettling, "waiting for the scheduler to finish filling the new nodes")
+	}
 	if record != nil && record.launches >= r.options.MaxLaunchesPerPod && !r.elapsed(record.launchedAt, launchLimitRest) {
 		return wait(ReasonLaunchLimit, fmt.Sprintf("still pending after %s launched for it; the next is at %s",
 			counted(record.launches, "node"), record.launchedAt.Add(launchLimitRest).UTC().Format(time.RFC3339)))
 	}
 	return packing.Reason{}, false
+}
+
+// scrambling reports whether the pod lost its place to the scheduler, which is still
+// at work. One plan for all that it strands is cheaper than one for each few.
+func (r *round) scrambling(record *podRecord) bool {
+	m := record.launchedOn
+	if m == nil || !m.staying() || m.node == nil || m.held() || r.elapsed(r.filledAt, settleQuiet) {
+		return false
+	}
+	if record.displacedAt.IsZero() {
+		record.displacedAt = r.now
+	}
+	r.wakeAt(r.filledAt.Add(settleQuiet))
+	return !r.elapsed(record.displacedAt, settleLimit)
 }
 
 const restartMessage = "waiting until the cloud lists what an earlier process may have launched (see Options.ListingLag and FirstStart)"
@@ -260,7 +283,7 @@ func (r *round) explain(plan *packing.Plan) {
 		return cmp.Or(strings.Compare(a.Pod.Namespace, b.Pod.Namespace), strings.Compare(a.Pod.Name, b.Pod.Name))
 	})
 	for _, left := range deferred {
-		if left.Reason.Code == ReasonRestart {
+		if left.Reason.Code != ReasonLaunchLimit {
 			plan.Skipped = append(plan.Skipped, left)
 		} else {
 			plan.Unschedulable = append(plan.Unschedulable, left)

@@ -51,6 +51,10 @@ type podRecord struct {
 
 	launches   int
 	launchedAt time.Time
+	// launchedOn is the latest machine that was bought for the pod, and displacedAt
+	// when the pod was first found to need another.
+	launchedOn  *machine
+	displacedAt time.Time
 
 	reported   packing.ReasonCode
 	reportedAt time.Time
@@ -103,6 +107,9 @@ func (r *round) indexPods() {
 	for node, m := range r.machineOf {
 		if digest := digestOf(r.podsOn[node.Name]); digest != m.podsDigest || m.podsChangedAt.IsZero() {
 			m.podsDigest, m.podsChangedAt = digest, r.now
+		}
+		if !m.held() && !r.elapsed(m.bornAt, r.options.JoinTimeout) && m.podsChangedAt.After(r.filledAt) {
+			r.filledAt = m.podsChangedAt
 		}
 	}
 }

@@ -128,6 +128,9 @@ type Termination struct {
 const (
 	// ReasonRestart waits for nodes that an earlier process may have launched.
 	ReasonRestart packing.ReasonCode = "Restart"
+	// ReasonSettling is a pod whose room the scheduler gave to others. It waits, for
+	// 30 seconds at most, until the scheduler has filled the new nodes.
+	ReasonSettling packing.ReasonCode = "Settling"
 	// ReasonLaunchLimit is a pod that has reached [Options.MaxLaunchesPerPod].
 	ReasonLaunchLimit packing.ReasonCode = "LaunchLimit"
 	// ReasonPoolPaused is a pool whose nodes keep failing to launch or to join.

@@ -43,9 +43,6 @@ func (r *round) proposeTerminations() {
 		case t != nil && m.node != nil && r.drained(m):
 			drained = append(drained, Termination{m.id, m.node, t.Reason})
 		case stray != "":
-			if stray == DisruptionNeverJoined && t == nil {
-				r.noteJoinFailure(m, "the instance did not join in time")
-			}
 			strays = append(strays, Termination{m.id, nil, stray})
 		}
 	}

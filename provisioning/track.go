@@ -180,6 +180,8 @@ func (r *round) checkNodeless(m *machine) {
 			r.noteJoinFailure(m, "the instance stopped before it joined")
 		}
 		r.retireAtOnce(m, packing.DisruptionGone, "its instance has stopped", 0)
+	case r.strayReason(m) == DisruptionNeverJoined:
+		r.noteJoinFailure(m, "the instance did not join in time")
 	}
 }
 
