@@ -3,8 +3,9 @@ package fake_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"time"
+
+	"github.com/samber/lo"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/fake"
@@ -13,22 +14,15 @@ import (
 	"github.com/fleetpack/fleetpack/provisioning"
 )
 
-func must[Value any](value Value, err error) Value {
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
-}
-
 // An operator's unit test: spot has run out and a reply is lost, yet the pods get
 // one node, and no more once it has joined.
 func Example() {
 	ctx, now := context.Background(), time.Date(2026, time.March, 1, 9, 0, 0, 0, time.UTC)
-	cloud := must(fake.NewCloud(fake.Options{Now: func() time.Time { return now }}))
+	cloud := lo.Must(fake.NewCloud(fake.Options{Now: func() time.Time { return now }}))
 	cloud.NoCapacity(cloudprovider.Scope{CapacityType: instancetypes.Spot})
 	cloud.LoseReply(fake.Launch, 2)
 
-	provisioner := must(provisioning.New(cloud, cloud, provisioning.Options{
+	provisioner := lo.Must(provisioning.New(cloud, cloud, provisioning.Options{
 		Owner: cloudprovider.Owner{Cluster: "test"}, FirstStart: true,
 	}))
 	snapshot := provisioning.Snapshot{
@@ -39,7 +33,7 @@ func Example() {
 	}
 	round := func() {
 		snapshot.Now = now
-		must(provisioner.Provision(ctx, snapshot))
+		lo.Must(provisioner.Provision(ctx, snapshot))
 		now = now.Add(time.Minute)
 	}
 
@@ -58,9 +52,9 @@ func Example() {
 }
 
 func ExampleMachine_Node() {
-	cloud := must(fake.NewCloud(fake.Options{}))
+	cloud := lo.Must(fake.NewCloud(fake.Options{}))
 	machine := fake.Machine{Instance: cloudprovider.Instance{ID: "i-1", ProviderID: "other:///i-1", Zone: "us-east-1a"}}
-	for _, instanceType := range must(cloud.InstanceTypes(context.Background(), "default")) {
+	for _, instanceType := range lo.Must(cloud.InstanceTypes(context.Background(), "default")) {
 		if instanceType.Name == "m5.large" {
 			machine.InstanceType = &instanceType
 		}

@@ -113,6 +113,9 @@ func (o *Options) fillIn() (err error) {
 		}
 	}
 	o.Region = cmp.Or(o.Region, o.Catalog.Region, "us-east-1")
+	if o.Catalog.Region != "" && o.Catalog.Region != o.Region {
+		return fmt.Errorf("option Region is %q, but the catalog is that of %q", o.Region, o.Catalog.Region)
+	}
 	if o.Now == nil {
 		o.Now = time.Now
 	}

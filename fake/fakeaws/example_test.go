@@ -9,6 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/samber/lo"
 
 	"github.com/fleetpack/fleetpack/amis"
 	"github.com/fleetpack/fleetpack/cloudprovider"
@@ -20,28 +21,21 @@ import (
 	"github.com/fleetpack/fleetpack/provisioning"
 )
 
-func must[Value any](value Value, err error) Value {
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
-}
-
 // The real AWS provider and SDK launch one node from two architectures. The SDK
 // retries after a lost reply, and its client token keeps that to one instance.
 func Example() {
-	account := must(fakeaws.New(fakeaws.Options{}))
+	account := lo.Must(fakeaws.New(fakeaws.Options{}))
 	account.NoCapacity(cloudprovider.Scope{InstanceType: "m7g.large"})
 	account.LoseReply(fakeaws.CreateFleet, 1)
 
-	provider := must(awsprovider.New(account.Config(), awsprovider.Options{
+	provider := lo.Must(awsprovider.New(account.Config(), awsprovider.Options{
 		Cluster:     amis.Cluster{Name: account.Cluster().Name},
 		NodeClasses: []amis.NodeClass{account.NodeClass("default", amis.AL2023)},
 	}))
-	provisioner := must(provisioning.New(provider, provider, provisioning.Options{
+	provisioner := lo.Must(provisioning.New(provider, provider, provisioning.Options{
 		Owner: cloudprovider.Owner{Cluster: account.Cluster().Name}, FirstStart: true,
 	}))
-	must(provisioner.Provision(context.Background(), provisioning.Snapshot{
+	lo.Must(provisioner.Provision(context.Background(), provisioning.Snapshot{
 		Pools: []packing.Pool{{Name: "general", NodeClass: "default", Requirements: instancetypes.Requirements{
 			{Key: "node.kubernetes.io/instance-type", Operator: instancetypes.In, Values: []string{"m7g.large", "m7i.large"}},
 		}}},
@@ -61,7 +55,7 @@ func Example() {
 }
 
 func ExampleAccount_Prepare() {
-	account := must(fakeaws.New(fakeaws.Options{Region: "eu-west-1"}))
+	account := lo.Must(fakeaws.New(fakeaws.Options{Region: "eu-west-1"}))
 	err := account.Prepare(amis.NodeClass{
 		Name: "ci", Role: "ci-nodes",
 		Subnets:        []amis.SubnetSelector{{ID: "subnet-0123"}},
@@ -71,7 +65,7 @@ func ExampleAccount_Prepare() {
 		log.Fatal(err)
 	}
 
-	out := must(ec2.NewFromConfig(account.Config()).DescribeSubnets(context.Background(), &ec2.DescribeSubnetsInput{SubnetIds: []string{"subnet-0123"}}))
+	out := lo.Must(ec2.NewFromConfig(account.Config()).DescribeSubnets(context.Background(), &ec2.DescribeSubnetsInput{SubnetIds: []string{"subnet-0123"}}))
 	fmt.Println(*out.Subnets[0].AvailabilityZone)
 	// Output:
 	// eu-west-1a
@@ -79,14 +73,14 @@ func ExampleAccount_Prepare() {
 
 // On a loopback port, the account can serve another process and outlive it.
 func ExampleAccount_ServeHTTP() {
-	account := must(fakeaws.New(fakeaws.Options{}))
+	account := lo.Must(fakeaws.New(fakeaws.Options{}))
 	server := httptest.NewServer(account)
 	defer server.Close()
 
 	config := account.Config()
 	config.BaseEndpoint, config.HTTPClient = &server.URL, server.Client()
 
-	out := must(eks.NewFromConfig(config).DescribeCluster(context.Background(), &eks.DescribeClusterInput{Name: aws.String("fake")}))
+	out := lo.Must(eks.NewFromConfig(config).DescribeCluster(context.Background(), &eks.DescribeClusterInput{Name: aws.String("fake")}))
 	fmt.Println(*out.Cluster.Version)
 	// Output:
 	// 1.35

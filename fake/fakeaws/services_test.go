@@ -206,10 +206,11 @@ func TestEveryKindOfInterruptionReachesTheProvider(t *testing.T) {
 
 func TestOptions(t *testing.T) {
 	for want, options := range map[string]fakeaws.Options{
-		"mars-1":              {Region: "mars-1"},
-		"Cluster.Version":     {Cluster: amis.Cluster{Version: "new"}},
-		"Cluster.ServiceCIDR": {Cluster: amis.Cluster{ServiceCIDR: "10.0.0.0"}},
-		"PageSize":            {PageSize: -1},
+		"mars-1":                 {Region: "mars-1"},
+		"Cluster.Version":        {Cluster: amis.Cluster{Version: "new"}},
+		"Cluster.ServiceCIDR":    {Cluster: amis.Cluster{ServiceCIDR: "10.0.0.0"}},
+		"the catalog is that of": {Region: "eu-west-1", Catalog: smallCatalog(t)},
+		"PageSize":               {PageSize: -1},
 	} {
 		_, err := fakeaws.New(options)
 		require.ErrorContains(t, err, want)
