@@ -39,6 +39,8 @@ type settings struct {
 var (
 	bottlerocketTable = regexp.MustCompile(`(?m)^\s*\[settings[.\]]`)
 	kubeletFlag       = regexp.MustCompile(`--(node-labels|register-with-taints|max-pods|pods-per-core|kube-reserved|system-reserved|eviction-hard)[= ]\\?["']?([^\s"'\\]+)`)
+	// slowQuantity has an exponent that the parser would take minutes over.
+	slowQuantity = regexp.MustCompile(`(?i)e[-+]?\d{3,}`)
 )
 
 // Read takes Bottlerocket's TOML, MIME with NodeConfigs and scripts, or any other
@@ -78,6 +80,9 @@ func (s *settings) finish() error {
 func quantities(texts map[string]string) (corev1.ResourceList, error) {
 	list := corev1.ResourceList{}
 	for name, text := range texts {
+		if slowQuantity.MatchString(text) {
+			return nil, fmt.Errorf("reserved %s %q is out of range", name, text)
+		}
 		quantity, err := resource.ParseQuantity(text)
 		if err != nil {
 			return nil, fmt.Errorf("reserved %s %q: %w", name, text, err)

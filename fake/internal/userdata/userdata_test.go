@@ -59,6 +59,7 @@ func TestEveryFormatSaysTheSame(t *testing.T) {
 
 func TestTextThatCannotBoot(t *testing.T) {
 	for text, want := range map[string]string{
+		"--kube-reserved=cpu=1e-999999999":  "out of range",
 		"--max-pods=many":                   "--max-pods",
 		"--kube-reserved=cpu=lots":          `reserved cpu "lots"`,
 		"--node-labels=kubernetes.io/role=": "kubernetes.io/role",
