@@ -67,7 +67,7 @@ func counted(count int, noun string) string {
 func (r *round) plan(ctx context.Context) *packing.Plan {
 	for attempt := 0; ; attempt++ {
 		input, unmet := r.input()
-		plan, err := packing.Pack(ctx, input)
+		plan, err := packIfNeeded(ctx, input)
 		if err != nil {
 			r.fail("plan", err)
 			return nil
@@ -85,6 +85,15 @@ func (r *round) plan(ctx context.Context) *packing.Plan {
 		r.explain(plan)
 		return plan
 	}
+}
+
+// packIfNeeded spares a cluster at rest the work of reading all its pods and types.
+func packIfNeeded(ctx context.Context, input packing.Input) (*packing.Plan, error) {
+	pending := slices.ContainsFunc(input.Cluster.Pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" })
+	if !pending && len(input.Leaving)+len(input.Templates)+len(input.NodeRequests) == 0 {
+		return &packing.Plan{}, nil
+	}
+	return packing.Pack(ctx, input)
 }
 
 // input is the snapshot with all that we remember, and the requests that must wait.

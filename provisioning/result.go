@@ -28,8 +28,8 @@ type Snapshot struct {
 	// Interruptions are the notices that came since the last round. Acknowledge
 	// them once the round's actions are carried out.
 	Interruptions []cloudprovider.Interruption
-	// EmptyConfirmed says that the API server itself has no pods, or no nodes, if
-	// Cluster has none. Without it such a snapshot is taken for a cache that has not
+	// EmptyConfirmed says that there really are no pods, nodes or pools, where the
+	// snapshot has none. Without it such a snapshot is taken for a cache that has not
 	// filled, and leads to one termination in five minutes at most.
 	EmptyConfirmed bool
 	// Now is the caller's clock. Zero means time.Now.
@@ -47,6 +47,7 @@ type Result struct {
 	// Failed lists the launches that fell short, also where a fallback made up for them.
 	Failed []Failed
 	// Skipped, Unschedulable and Unmet are what is left out after the last fallback.
+	// A static pool's request is named "pool/NAME".
 	Skipped       []packing.LeftOut
 	Unschedulable []packing.LeftOut
 	Unmet         []packing.UnmetRequest

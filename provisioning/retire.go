@@ -11,8 +11,12 @@ import (
 	"github.com/fleetpack/fleetpack/packing"
 )
 
-// brokenNodeGrace bounds the drain of a node whose kubelet may never finish a pod.
-const brokenNodeGrace = 2 * time.Minute
+const (
+	// brokenNodeGrace bounds the drain of a node whose kubelet may never finish a pod.
+	brokenNodeGrace = 2 * time.Minute
+	// maxChecksPerRound keeps a large scale-down from delaying launches: each check plans the cluster.
+	maxChecksPerRound = 16
+)
 
 // retirement gives back a set of nodes. They are tainted at once, so that no new
 // pod undoes the decision. They drain when their replacements are ready and the
@@ -22,6 +26,8 @@ type retirement struct {
 	// proposal is what scale-down proposed. After a restart it is lost.
 	proposal     *packing.Proposal
 	replacements []*machine
+	// blockedAt is when a check first met a blocker that may pass, and checkedAt the latest check.
+	blockedAt, checkedAt time.Time
 }
 
 func (t *retirement) draining() bool { return !t.DrainingSince.IsZero() }
@@ -192,6 +198,8 @@ func (r *round) cancelUnfitRetirements(plan *packing.Plan) (found bool) {
 // advanceRetirements lets the retirements drain whose replacements are ready.
 func (r *round) advanceRetirements(ctx context.Context) {
 	order, members := r.retirements()
+	slices.SortStableFunc(order, func(a, b *retirement) int { return a.checkedAt.Compare(b.checkedAt) })
+	checks := 0
 	for _, t := range order {
 		if t.draining() || r.result.Plan == nil {
 			continue
@@ -202,8 +210,14 @@ func (r *round) advanceRetirements(ctx context.Context) {
 			if ready || r.elapsed(t.Since, r.options.JoinTimeout) {
 				t.DrainingSince = r.now
 			}
-		case ready && r.recheck(ctx, t, members[t]):
-			t.DrainingSince = r.now
+		case !ready:
+		case checks == maxChecksPerRound:
+			r.wakeIn(soon)
+		default:
+			checks++
+			if t.checkedAt = r.now; r.recheck(ctx, t, members[t]) {
+				t.DrainingSince = r.now
+			}
 		}
 	}
 }
@@ -226,7 +240,7 @@ func (r *round) replaced(t *retirement, members []*machine) bool {
 			return false
 		}
 		for _, pod := range r.podsToEvict(m) {
-			if r.deferred[keyOf(pod)].Code == ReasonRestart {
+			if _, waits := r.deferred[keyOf(pod)]; waits {
 				return false
 			}
 			if to := r.placeOf(pod).machine; to != nil {

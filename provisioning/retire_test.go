@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
@@ -108,6 +109,28 @@ func TestARetirementIsCalledOff(t *testing.T) {
 	}
 }
 
+func TestAPodBudgetGetsAMinuteToRecover(t *testing.T) {
+	for name, test := range map[string]struct {
+		blocked   time.Duration
+		evictions int
+	}{"it does": {30 * time.Second, 2}, "it does not": {70 * time.Second, 0}} {
+		t.Run(name, func(t *testing.T) {
+			w := underused(t, scalingDown())
+			w.untilTainted()
+			w.snapshot.Cluster.PodDisruptionBudgets = []*policyv1.PodDisruptionBudget{{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"},
+				Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}},
+				Status:     policyv1.PodDisruptionBudgetStatus{ExpectedPods: 2, CurrentHealthy: 2, DesiredHealthy: 2},
+			}}
+			w.run(test.blocked)
+			require.Zero(t, w.evictions)
+			w.snapshot.Cluster.PodDisruptionBudgets = nil
+			w.run(30 * time.Second)
+			assert.Equal(t, test.evictions, w.evictions)
+		})
+	}
+}
+
 func TestAConsolidationNeverFallsBackToSomethingDearer(t *testing.T) {
 	w := underused(t, scalingDown())
 	w.cloud.NoCapacity(cloudprovider.Scope{InstanceType: "small"})
@@ -153,8 +176,7 @@ func TestScalingInAndToZero(t *testing.T) {
 
 func TestStrandedPodsDoNotCauseFlapping(t *testing.T) {
 	w := underused(t, scalingDown())
-	// The scheduler refuses small nodes for a reason that the plan cannot see, such
-	// as a pod that always gets there first.
+	// Another pod takes the room that the evicted ones were meant to have.
 	w.until(func(result provisioning.Result) bool { return len(result.Actions.Evict) > 0 })
 	w.pods = append(w.pods, fake.Bind(fake.Workload{Name: "squatter", MilliCPU: 2000}.Pods(1)[0], w.nodes[1].Name))
 	w.run(time.Minute)

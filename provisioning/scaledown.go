@@ -14,6 +14,8 @@ import (
 const (
 	// decisionInterval is how often scale-down is decided. It is the dearest step of a round.
 	decisionInterval = 10 * time.Second
+	// blockerPatience is how long a retirement waits for a blocker that may pass.
+	blockerPatience = time.Minute
 	// strandedWindow is how long after an eviction a launch for the same workload is put down to it.
 	strandedWindow = 5 * time.Minute
 )
@@ -97,7 +99,7 @@ func (r *round) start(ctx context.Context, proposals []packing.Proposal) {
 func (r *round) scaleDownInput() packing.ScaleDownInput {
 	input := packing.ScaleDownInput{Facts: map[string]packing.NodeFacts{}, Options: *r.options.ScaleDown}
 	input.Input, _ = r.input()
-	input.Input.Templates = r.snapshot.Templates
+	input.Input.Cluster.Pods, input.Input.Templates = r.visible, r.snapshot.Templates
 	requests := map[string]*packing.NodeRequest{}
 	valid, _ := r.requests()
 	for i := range valid {
@@ -176,8 +178,18 @@ func (r *round) recheck(ctx context.Context, t *retirement, members []*machine) 
 		r.fail("check a scale-down again", err)
 		return false
 	}
-	if len(blockers) > 0 {
-		r.cancel(t, blockers[0].Message)
+	if len(blockers) == 0 {
+		return true
 	}
-	return len(blockers) == 0
+	// A disruption budget is briefly used up, or out of date, after each change to its pods.
+	lasting := slices.IndexFunc(blockers, func(b packing.Blocker) bool {
+		return b.Code != packing.BlockedPodBudget && b.Code != packing.BlockedNotReady
+	})
+	if t.blockedAt.IsZero() {
+		t.blockedAt = r.now
+	}
+	if lasting >= 0 || r.elapsed(t.blockedAt, blockerPatience) {
+		r.cancel(t, blockers[max(lasting, 0)].Message)
+	}
+	return false
 }

@@ -18,10 +18,10 @@ const (
 	strayInterval = time.Minute
 )
 
-// blind reports whether the snapshot has no pods or no nodes at all. That may be
+// blind reports whether the snapshot has no pods, no nodes or no pools. That may be
 // true, but is what a cache that has not filled looks like too.
 func (r *round) blind() bool {
-	return !r.snapshot.EmptyConfirmed && (len(r.podByKey) == 0 || len(r.snapshot.Cluster.Nodes) == 0)
+	return !r.snapshot.EmptyConfirmed && (len(r.podByKey) == 0 || len(r.snapshot.Cluster.Nodes) == 0 || len(r.pools) == 0)
 }
 
 // proposeTerminations lists the instances to end and the Nodes to delete.
