@@ -66,6 +66,6 @@ func (a *attempt) lowerBound(r relaxation, cost int64) (int64, error) {
 	if sameItems(a.solved, r.problem.Items) {
 		return min(r.given+a.proven, cost), nil
 	}
-	bound, err := cutstock.Bound(a.ctx, r.problem)
+	bound, err := cutstock.Bound(a.ctx, r.problem, cost-r.given)
 	return min(r.given+bound, cost), err
 }

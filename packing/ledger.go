@@ -35,9 +35,9 @@ func (m *model) openLedger() {
 			p.limits, m.limits = append(p.limits, l), append(m.limits, l.amount)
 		}
 	}
-	reservations, byKind := map[string]int{}, make([][]cutstock.Charge, m.kindCount)
+	reservations, byKind := map[string]int{}, make([][]cutstock.Charge, len(m.kinds))
 	for i, s := range m.sites[:m.offerCount] {
-		if byKind[s.kind.id] == nil {
+		if len(s.kind.pool.limits) > 0 && byKind[s.kind.id] == nil {
 			for _, l := range s.kind.pool.limits {
 				byKind[s.kind.id] = append(byKind[s.kind.id], cutstock.Charge{Budget: l.budget, Amount: l.chargeFor(s.kind.Capacity)})
 			}

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/admission"
-	"github.com/fleetpack/fleetpack/packing/internal/bitset"
 	"github.com/fleetpack/fleetpack/packing/internal/cutstock"
 )
 
@@ -25,7 +25,7 @@ type model struct {
 
 	pools     []*pool
 	poolNamed map[string]*pool
-	kindCount int
+	kinds     []kind
 	nodes     []*existingNode
 	nodeNamed map[string]*existingNode
 	daemons   []*daemon
@@ -74,9 +74,7 @@ func compile(ctx context.Context, input *Input) (*model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.buildSites(); err != nil {
-		return nil, err
-	}
+	m.buildSites()
 	if err := m.buildRules(); err != nil {
 		return nil, err
 	}
@@ -90,6 +88,15 @@ func (m *model) readObjects() ([]*podShape, error) {
 	if err := errors.Join(m.readPools(), m.readRequests()); err != nil {
 		return nil, err
 	}
+	var filtering sync.WaitGroup
+	defer filtering.Wait()
+	filtering.Go(func() {
+		for _, p := range m.pools {
+			if p.fault == nil && m.ctx.Err() == nil {
+				p.filterTypes()
+			}
+		}
+	})
 	leaving, err := m.readNodes()
 	if err != nil {
 		return nil, err
@@ -103,43 +110,38 @@ func (m *model) readObjects() ([]*podShape, error) {
 	return shapes, err
 }
 
-func (m *model) buildSites() error {
+func (m *model) buildSites() {
 	for _, p := range m.pools {
 		if p.fault == nil {
 			m.chooseVariants(p)
 		}
 	}
-	sites, err := m.listOffers()
-	if err != nil {
-		return err
-	}
+	sites := m.listOffers()
 	offerCount := len(sites)
 	for _, node := range m.nodes {
 		sites = append(sites, site{node: node})
 	}
-	m.siteTable = newSiteTable(sites, offerCount)
+	m.siteTable = newSiteTable(sites, offerCount, len(m.kinds))
 	m.closed = m.where(func(i int) bool { return i >= offerCount && sites[i].node.closed })
 	m.cordoned = m.where(func(i int) bool { return i >= offerCount && sites[i].node.cordoned })
-	members := map[*variant]bitset.Set{}
 	for _, p := range m.pools {
 		for _, v := range p.variants {
-			members[v] = m.newBits()
+			v.members = m.newBits()
 		}
 	}
 	for i, offer := range sites[:offerCount] {
-		members[offer.kind.variant].Add(i)
+		offer.kind.members.Add(i)
 	}
 	for _, p := range m.pools {
 		all := m.newBits()
 		for _, v := range p.variants {
-			v.sites = m.intern(members[v])
+			v.sites = m.intern(v.members)
 			all.Or(v.sites.Set)
 		}
 		p.sites = m.intern(all)
 	}
 	m.indexTaints()
 	m.surveyMarket()
-	return nil
 }
 
 // buildRules adds every rule before it matches any pod against them.

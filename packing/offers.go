@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/packing/internal/bitset"
 )
 
 // pool is a [Pool] with what it can offer.
@@ -19,10 +20,14 @@ type pool struct {
 	// minValues holds the requirements that ask for variety among the alternatives.
 	minValues instancetypes.Requirements
 	// excluded holds the types that the pool allows and its node class does not.
-	excluded []*instancetypes.InstanceType
-	variants []*variant
-	limits   []limit
-	sites    *siteSet
+	excluded      []*instancetypes.InstanceType
+	allowed       []allowedType
+	offeringCount int
+	// fixedLabels are those that every variant has.
+	fixedLabels map[string]string
+	variants    []*variant
+	limits      []limit
+	sites       *siteSet
 }
 
 // variant is a pool with one value chosen for each of its open labels.
@@ -30,12 +35,14 @@ type variant struct {
 	pool   *pool
 	labels map[string]string
 	sites  *siteSet
+	// members collects the sites while they are numbered.
+	members bitset.Set
 }
 
 // kind is one instance type in one variant of a pool.
 type kind struct {
 	*variant
-	*instancetypes.InstanceType
+	allowedType
 	id int
 	// template numbers the launch template that the type needs, once that is known.
 	template int
@@ -54,69 +61,74 @@ const (
 	highestPrice    = 1<<(63-offerNumberBits) - 1
 )
 
-// listOffers returns every offer of every pool, cheapest first.
-func (m *model) listOffers() ([]site, error) {
-	var offers []site
-	for _, p := range m.pools {
-		if p.fault != nil {
-			continue
-		}
-		before := len(offers)
-		if offers, p.fault = m.appendOffers(offers, p); p.fault != nil {
-			offers = offers[:before]
-		}
-		if err := m.ctx.Err(); err != nil {
-			return nil, err
-		}
-	}
-	order := make([]uint64, len(offers))
-	for i, offer := range offers {
-		order[i] = uint64(offer.offering.Price)<<offerNumberBits | uint64(i)
-	}
-	slices.Sort(order)
-	sorted := make([]site, len(offers), len(offers)+len(m.nodes))
-	for i, key := range order {
-		sorted[i] = offers[key&(1<<offerNumberBits-1)]
-	}
-	return sorted, nil
+// allowedType is a type that a pool allows, with the offerings that it allows.
+type allowedType struct {
+	*instancetypes.InstanceType
+	offerings []*instancetypes.Offering
 }
 
-func (m *model) appendOffers(offers []site, p *pool) ([]site, error) {
+// filterTypes applies the pool's requirements. It reads no pod, so it runs while they are read.
+func (p *pool) filterTypes() {
 	var offerings []*instancetypes.Offering
+	requirements := slices.Clone(p.onType)
 	for _, t := range p.types {
-		if !p.allowsType(t) {
+		if at := slices.IndexFunc(requirements, func(r instancetypes.Requirement) bool { return !p.typeMeets(t, r) }); at >= 0 {
+			// What refused this type is likely to refuse the next, so it is asked first.
+			requirements[0], requirements[at] = requirements[at], requirements[0]
 			continue
 		}
 		if t.Exclusion != nil {
 			p.excluded = append(p.excluded, t)
 			continue
 		}
-		offerings = offerings[:0]
+		start := len(offerings)
 		for i := range t.Offerings {
 			offering := &t.Offerings[i]
 			if offering.Price < 0 || offering.Price > highestPrice {
-				return offers, fmt.Errorf("instance type %s: price %v in %s is out of range", t.Name, offering.Price, offering.Zone)
+				p.fault = fmt.Errorf("instance type %s: price %v in %s is out of range", t.Name, offering.Price, offering.Zone)
+				return
 			}
 			if p.allowsOffering(offering) {
 				offerings = append(offerings, offering)
 			}
 		}
-		if len(offerings) == 0 {
-			continue
-		}
-		slices.SortFunc(offerings, compareOfferings)
-		for _, v := range p.variants {
-			k := &kind{variant: v, InstanceType: t, id: m.kindCount}
-			m.kindCount++
-			for _, offering := range offerings {
-				offers = append(offers, site{kind: k, offering: offering})
-			}
-		}
-		if len(offers) >= 1<<offerNumberBits {
-			return offers, fmt.Errorf("its types and open labels make over %d offers", 1<<offerNumberBits)
+		if own := offerings[start:]; len(own) > 0 {
+			slices.SortFunc(own, compareOfferings)
+			p.allowed, p.offeringCount = append(p.allowed, allowedType{t, own}), len(offerings)
 		}
 	}
-	return offers, nil
+}
+
+// listOffers returns every offer of every pool, cheapest first.
+func (m *model) listOffers() []site {
+	offerCount, kindCount := 0, 0
+	for _, p := range m.pools {
+		if offerCount+p.offeringCount*len(p.variants) >= 1<<offerNumberBits {
+			p.variants, p.fault = nil, fmt.Errorf("its types and open labels make over %d offers", 1<<offerNumberBits)
+		}
+		offerCount, kindCount = offerCount+p.offeringCount*len(p.variants), kindCount+len(p.allowed)*len(p.variants)
+	}
+	type offer struct{ kind, offering int32 }
+	m.kinds = make([]kind, 0, kindCount)
+	offers, order := make([]offer, 0, offerCount), make([]uint64, 0, offerCount)
+	for _, p := range m.pools {
+		for _, t := range p.allowed {
+			for _, v := range p.variants {
+				for i, offering := range t.offerings {
+					order = append(order, uint64(offering.Price)<<offerNumberBits|uint64(len(offers)))
+					offers = append(offers, offer{int32(len(m.kinds)), int32(i)})
+				}
+				m.kinds = append(m.kinds, kind{variant: v, allowedType: t, id: len(m.kinds)})
+			}
+		}
+	}
+	slices.Sort(order)
+	sites := make([]site, offerCount, offerCount+len(m.nodes))
+	for i, key := range order {
+		o := offers[key&(1<<offerNumberBits-1)]
+		sites[i] = site{kind: &m.kinds[o.kind], offering: m.kinds[o.kind].offerings[o.offering]}
+	}
+	return sites
 }
 
 func compareOfferings(a, b *instancetypes.Offering) int {
@@ -126,19 +138,10 @@ func compareOfferings(a, b *instancetypes.Offering) int {
 	return cmp.Or(cmp.Compare(a.CapacityType, b.CapacityType), cmp.Compare(a.ReservationID, b.ReservationID))
 }
 
-func (p *pool) allowsType(t *instancetypes.InstanceType) bool {
-	for _, r := range p.onType {
-		if !p.typeMeets(t, r) {
-			return false
-		}
-	}
-	return true
-}
-
 func (p *pool) typeMeets(t *instancetypes.InstanceType, r instancetypes.Requirement) bool {
 	value, present := lookUp(t.Labels, r.Key)
 	if !present {
-		value, present = lookUp(p.variants[0].labels, r.Key)
+		value, present = lookUp(p.fixedLabels, r.Key)
 	}
 	return r.Allows(value, present)
 }

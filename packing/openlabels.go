@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
-	"github.com/fleetpack/fleetpack/internal/nodelabels"
 )
 
 const (
@@ -32,12 +31,6 @@ type openLabel struct {
 // chooseVariants gives the pool one variant for each useful choice of its open
 // labels. From then on a label is a fact of an offer like any other.
 func (m *model) chooseVariants(p *pool) {
-	fixed := map[string]string{}
-	maps.Copy(fixed, p.Labels)
-	fixed[instancetypes.LabelNodePool] = p.Name
-	if m.input.Owner != "" {
-		fixed[nodelabels.Owner] = m.input.Owner
-	}
 	var open []openLabel
 	var wishes []instancetypes.Requirements
 	if len(p.onOpenLabels) > 0 {
@@ -58,7 +51,7 @@ func (m *model) chooseVariants(p *pool) {
 		choices = func(open []openLabel) [][]string { return wishedCombinations(open, wishes) }
 	}
 	for _, choice := range choices(open) {
-		labels := maps.Clone(fixed)
+		labels := maps.Clone(p.fixedLabels)
 		for i, value := range choice {
 			if value != unset {
 				labels[open[i].key] = value

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -93,6 +94,10 @@ func (m *model) readPools() error {
 		p.types = typesOf[p.NodeClass]
 		if p.fault = p.check(); p.fault == nil && !known {
 			p.fault = fmt.Errorf("node class %q has no instance types", p.NodeClass)
+		}
+		p.fixedLabels = lo.Assign(p.Labels, map[string]string{instancetypes.LabelNodePool: p.Name})
+		if m.input.Owner != "" {
+			p.fixedLabels[nodelabels.Owner] = m.input.Owner
 		}
 		p.sortRequirements()
 		m.pools = append(m.pools, p)

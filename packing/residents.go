@@ -197,26 +197,31 @@ func (m *model) settleNode(site int, held map[*corev1.Pod]*ruleList) {
 
 // measureRoom works out what each site has left for pending pods.
 func (m *model) measureRoom() {
-	width := len(m.resources)
-	amounts, supply := make(vector, width*len(m.sites)), m.resources.zero()
 	m.bins = make([]cutstock.Bin, len(m.sites))
-	var measured *kind
+	// An offer shares the room of its kind's last one, unless their daemons differ.
+	last := slices.Repeat([]int32{-1}, len(m.kinds))
 	for i, s := range m.sites {
 		if s.node != nil {
-			m.resources.supply(supply, s.node.allocatable, s.node.volumeLimits)
-		} else if m.bins[i].Price = int64(s.offering.Price); s.kind != measured {
-			measured = s.kind
-			m.resources.supply(supply, s.kind.Allocatable, s.kind.VolumeLimits)
+			m.bins[i].Room = m.roomOf(s, s.node.allocatable, s.node.volumeLimits)
+			continue
 		}
-		room := amounts[i*width : (i+1)*width : (i+1)*width]
-		for d := range room {
-			room[d] = supply[d] - s.residents.load[d]
-			// A new node must hold its daemons, or its room stays negative and nothing fits. But a
-			// daemon that wants a device which the type lacks will never run, and must not block it.
-			if s.node != nil || d >= commonResources && supply[d] == 0 {
-				room[d] = max(room[d], 0)
-			}
+		m.bins[i].Price = int64(s.offering.Price)
+		if twin := last[s.kind.id]; twin >= 0 && m.sites[twin].residents == s.residents {
+			m.bins[i].Room = m.bins[twin].Room
+		} else {
+			m.bins[i].Room, last[s.kind.id] = m.roomOf(s, s.kind.Allocatable, s.kind.VolumeLimits), int32(i)
 		}
-		m.bins[i].Room = room
 	}
+}
+
+func (m *model) roomOf(s site, allocatable corev1.ResourceList, volumeLimits map[string]int) vector {
+	room := m.resources.supply(allocatable, volumeLimits)
+	for d, supply := range room {
+		// A new node must hold its daemons, or its room stays negative and nothing fits. But a
+		// daemon that wants a device which the type lacks will never run, and must not block it.
+		if room[d] -= s.residents.load[d]; s.node != nil || d >= commonResources && supply == 0 {
+			room[d] = max(room[d], 0)
+		}
+	}
+	return room
 }

@@ -174,8 +174,9 @@ func (t resourceTable) addPod(sum vector, d *demand) vector {
 	return sum
 }
 
-// supply fills room with what a node offers to pods.
-func (t resourceTable) supply(room vector, allocatable corev1.ResourceList, volumeLimits map[string]int) vector {
+// supply returns what a node offers to pods.
+func (t resourceTable) supply(allocatable corev1.ResourceList, volumeLimits map[string]int) vector {
+	room := t.zero()
 	for i, name := range t {
 		driver, isAttachment := strings.CutPrefix(string(name), attachmentPrefix)
 		if !isAttachment {

@@ -81,6 +81,7 @@ type siteTable struct {
 	sites []site
 	// offerCount is the number of offers, and so the number of the first node.
 	offerCount         int
+	kindCount          int
 	all, none, offered *siteSet
 
 	sets     map[string]*siteSet
@@ -95,9 +96,9 @@ type setOperation struct {
 	left, right int32
 }
 
-func newSiteTable(sites []site, offerCount int) *siteTable {
+func newSiteTable(sites []site, offerCount, kindCount int) *siteTable {
 	t := &siteTable{
-		sites: sites, offerCount: offerCount,
+		sites: sites, offerCount: offerCount, kindCount: kindCount,
 		sets: map[string]*siteSet{}, combined: map[setOperation]*siteSet{},
 		columns: map[string]*column{}, matches: map[string]*siteSet{},
 	}
@@ -181,25 +182,37 @@ func (t *siteTable) column(key string) *column {
 		return c
 	}
 	c := &column{of: make([]int32, len(t.sites))}
-	numbers, byKind := map[string]int32{}, !isOfferingLabel(key)
+	numbers := map[string]int32{}
+	// byKind holds two more than each kind's value, where the offering has no say.
+	var byKind []int32
+	if !isOfferingLabel(key) {
+		byKind = make([]int32, t.kindCount)
+	}
 	for i := range t.sites {
-		if s := &t.sites[i]; byKind && i > 0 && s.kind != nil && s.kind == t.sites[i-1].kind {
-			c.of[i] = c.of[i-1]
+		s := &t.sites[i]
+		if byKind == nil || s.kind == nil {
+			c.of[i] = c.number(s, key, numbers)
 			continue
 		}
-		value, present := t.sites[i].label(key)
-		number, known := numbers[value]
-		if !present {
-			number = -1
-		} else if !known {
-			number = int32(len(c.values))
-			numbers[value] = number
-			c.values = append(c.values, value)
+		if byKind[s.kind.id] == 0 {
+			byKind[s.kind.id] = c.number(s, key, numbers) + 2
 		}
-		c.of[i] = number
+		c.of[i] = byKind[s.kind.id] - 2
 	}
 	t.columns[key] = c
 	return c
+}
+
+func (c *column) number(s *site, key string, numbers map[string]int32) int32 {
+	value, present := s.label(key)
+	if !present {
+		return -1
+	}
+	number, known := numbers[value]
+	if !known {
+		number, numbers[value], c.values = int32(len(c.values)), int32(len(c.values)), append(c.values, value)
+	}
+	return number
 }
 
 // domains returns the sites of each of a column's values.

@@ -112,7 +112,7 @@ type widener struct {
 func (a *attempt) widen() []*choice {
 	w := widener{
 		attempt: a, byLoad: map[string]*choice{}, byOffers: map[string]*choice{},
-		offerings: map[string][]instancetypes.Offering{}, slots: make([]int, a.kindCount),
+		offerings: map[string][]instancetypes.Offering{}, slots: make([]int, len(a.kinds)),
 	}
 	// Under a limit, every node gets its floor before any gets more.
 	for _, h := range a.newHosts() {

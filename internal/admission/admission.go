@@ -80,6 +80,9 @@ func isComplete(spec *corev1.PodSpec) bool {
 	}
 	for _, containers := range [...][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i := range containers {
+			if len(containers[i].Resources.Limits) == 0 {
+				continue // even a range over no map has a cost
+			}
 			for name := range containers[i].Resources.Limits {
 				if _, requested := containers[i].Resources.Requests[name]; !requested {
 					return false

@@ -11,8 +11,10 @@ import (
 type shadowPrices struct {
 	items []float64
 	// bins holds what each bin would be worth if it were full in every dimension.
-	bins  []float64
-	bound float64
+	bins []float64
+	// shortlist has the bins that are worth filling.
+	shortlist []int
+	bound     float64
 }
 
 const (
@@ -55,6 +57,7 @@ func (p *part) priceAsFluid() *shadowPrices {
 	for i := range p.bins {
 		prices.bins[i] = dot(rates[f.marketOf[p.bins[i].group]], f.roomOf(&p.bins[i], amounts))
 	}
+	prices.shortlist = f.shortlist(rates)
 	markets := f.marketsByAccess()
 	for i := range p.items {
 		it := &p.items[i]
@@ -68,13 +71,37 @@ func (p *part) priceAsFluid() *shadowPrices {
 		}
 		prices.bound += float64(price * float64(it.count))
 		// An item that looks free must still be worth packing.
-		for d, amount := range amounts[:len(p.scale)] {
-			price += float64(tune.floor * float64(amount))
-			_ = d
+		for _, amount := range amounts[:len(p.scale)] {
+			price += float64(0.001 * amount)
 		}
 		prices.items[i] = price + 1e-3
 	}
 	return prices
+}
+
+// shortlist leaves out the bins whose only merit is room in a dimension that is to spare.
+func (f *fluid) shortlist(rates [][]float64) []int {
+	var scarce, list []int
+	for d, pressure := range f.pressure {
+		if pressure > slices.Max(f.pressure)/2 || slices.ContainsFunc(rates, func(own []float64) bool { return own[d] > 1e-6 }) {
+			scarce = append(scarce, d)
+		}
+	}
+	for i := range f.bins {
+		b := &f.bins[i]
+		outdone := false
+		for at := len(list) - 1; at >= 0 && !outdone && len(b.charges) == 0; at-- {
+			other := &f.bins[list[at]]
+			if 2*other.price < b.price {
+				break
+			}
+			outdone = other.group == b.group && !slices.ContainsFunc(scarce, func(d int) bool { return other.room[d] < b.room[d] })
+		}
+		if !outdone {
+			list = append(list, i)
+		}
+	}
+	return list
 }
 
 func dot(a, b []float64) (sum float64) {
@@ -146,7 +173,7 @@ func (f *fluid) chooseMarkets() {
 }
 
 func (f *fluid) marketsByAccess() [][]int {
-	markets := make([][]int, 64*len(f.groups[0].fits))
+	markets := make([][]int, f.accesses)
 	for g, market := range f.marketOf {
 		for a := range f.groups[g].fits.All() {
 			if market >= 0 && !slices.Contains(markets[a], market) {

@@ -3,8 +3,6 @@ package cutstock
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
-	"math"
 	"slices"
 
 	"github.com/fleetpack/fleetpack/packing/internal/bitset"
@@ -20,9 +18,15 @@ type part struct {
 	groups  []group
 	caps    []int32
 	budgets []int64
+	// charged is true if any bin draws on a budget.
+	charged bool
 	units   int
-	// scale turns each dimension into a share of a typical bin.
+	// accesses is the number of different ones among the items.
+	accesses int
+	// scale is the lowest price of a unit of each dimension.
 	scale []float64
+	// pressure is what the items would cost if only one dimension counted.
+	pressure []float64
 	// steering lists the dimensions that a fill steers by, scarcest first.
 	steering []int
 }
@@ -82,7 +86,8 @@ func split(ctx context.Context, problem *Problem) []*part {
 		p.units += it.Count
 	}
 	for _, p := range parts {
-		p.prune(p.groupBins(problem.Bins, own[p]))
+		p.accesses = len(own[p])
+		p.prune(problem.Bins, own[p])
 		p.chooseSteering()
 	}
 	return parts
@@ -138,137 +143,11 @@ func connect(problem *Problem, accesses []*Access) []int {
 	return root
 }
 
-// groupBins returns the bins that some item opens, and fills in p.groups.
-func (p *part) groupBins(all []Bin, accesses []*Access) []bin {
-	var bins []bin
-	numbers := map[string]int{}
-	fits, opens := bitset.New(len(accesses)), bitset.New(len(accesses))
-	var key []byte
-	for b := range opened(accesses).All() {
-		clear(fits)
-		clear(opens)
-		for a, access := range accesses {
-			if access.Fits.Has(b) {
-				if fits.Add(a); access.Opens.Has(b) {
-					opens.Add(a)
-				}
-			}
-		}
-		key = key[:0]
-		for w := range fits {
-			key = binary.AppendUvarint(binary.AppendUvarint(key, fits[w]), opens[w])
-		}
-		number, known := numbers[string(key)]
-		if !known {
-			number, numbers[string(key)] = len(p.groups), len(p.groups)
-			p.groups = append(p.groups, group{fits: slices.Clone(fits), opens: slices.Clone(opens)})
-		}
-		bins = append(bins, bin{id: b, price: all[b].Price, room: all[b].Room, group: number})
-		if len(p.budgets) > 0 {
-			bins[len(bins)-1].charges = all[b].Charges
-		}
-	}
-	p.measureGroups(len(accesses))
-	return bins
-}
-
-func (p *part) measureGroups(accesses int) {
-	width := len(p.items[0].size)
-	blank := func() group {
-		return group{demand: make(Vector, width), least: slices.Repeat(Vector{math.MaxInt64}, width)}
-	}
-	include := func(g *group, demand, least Vector, times int64) {
-		const most = math.MaxInt64 / 4
-		for d := range width {
-			g.least[d] = min(g.least[d], least[d])
-			if demand[d] > (most-g.demand[d])/times {
-				g.demand[d] = most
-			} else {
-				g.demand[d] += demand[d] * times
-			}
-		}
-	}
-	byAccess := make([]group, accesses)
-	for a := range byAccess {
-		byAccess[a] = blank()
-	}
-	for _, it := range p.items {
-		include(&byAccess[it.access], it.size, it.size, int64(it.count))
-	}
-	for i := range p.groups {
-		sum := blank()
-		for a := range p.groups[i].fits.All() {
-			include(&sum, byAccess[a].demand, byAccess[a].least, 1)
-		}
-		p.groups[i].demand, p.groups[i].least = sum.demand, sum.least
-	}
-}
-
-// prune keeps the bins that no other matches in every way at the same price or less.
-func (p *part) prune(bins []bin) {
-	width := len(p.items[0].size)
-	rooms, kept := make(Vector, width*len(bins)), make([][]int, len(p.groups))
-	for i := range bins {
-		b, g := &bins[i], &p.groups[bins[i].group]
-		// Room that the items could never use makes no bin better than another.
-		useful := rooms[i*width : (i+1)*width]
-		for d := range useful {
-			useful[d] = min(b.room[d], g.demand[d])
-		}
-		b.room = useful
-		if !g.least.Within(b.room) || Affordable(b.charges, p.budgets) == 0 || isDominated(b, bins, kept[b.group]) {
-			continue
-		}
-		own := kept[b.group]
-		tied := len(own)
-		for tied > 0 && bins[own[tied-1]].price == b.price {
-			tied--
-		}
-		rivals := slices.DeleteFunc(own[tied:], func(other int) bool { return b.dominates(&bins[other]) })
-		kept[b.group] = append(own[:tied+len(rivals)], i)
-	}
-	var survivors []int
-	for g, own := range kept {
-		for wider := range kept {
-			if wider != g && len(own) > 0 && p.groups[wider].fits.Covers(p.groups[g].fits) && p.groups[wider].opens.Covers(p.groups[g].opens) {
-				own = slices.DeleteFunc(slices.Clone(own), func(i int) bool { return isDominated(&bins[i], bins, kept[wider]) })
-			}
-		}
-		survivors = append(survivors, own...)
-	}
-	slices.Sort(survivors)
-	p.bins = make([]bin, len(survivors))
-	for at, i := range survivors {
-		p.bins[at] = bins[i]
-	}
-}
-
-func isDominated(b *bin, bins []bin, rivals []int) bool {
-	for _, i := range slices.Backward(rivals) {
-		if bins[i].dominates(b) {
-			return true
-		}
-	}
-	return false
-}
-
-func (b *bin) dominates(other *bin) bool {
-	if b.price > other.price || !other.room.Within(b.room) {
-		return false
-	}
-	for _, mine := range b.charges {
-		if !slices.ContainsFunc(other.charges, func(theirs Charge) bool { return theirs.Budget == mine.Budget && theirs.Amount >= mine.Amount }) {
-			return false
-		}
-	}
-	return true
-}
-
-// chooseSteering ranks the dimensions by what the items would cost if each alone counted.
+// chooseSteering ranks the dimensions by their pressure.
 func (p *part) chooseSteering() {
 	width := len(p.items[0].size)
 	p.scale = make([]float64, width)
-	pressure := make([]float64, width)
+	p.pressure = make([]float64, width)
 	for d := range width {
 		for _, b := range p.bins {
 			if perUnit := float64(max(b.price, 1)) / float64(b.room[d]); b.room[d] > 0 && (p.scale[d] == 0 || perUnit < p.scale[d]) {
@@ -276,11 +155,11 @@ func (p *part) chooseSteering() {
 			}
 		}
 		for _, it := range p.items {
-			pressure[d] += float64(float64(it.size[d]) * float64(it.count))
+			p.pressure[d] += float64(float64(it.size[d]) * float64(it.count))
 		}
-		pressure[d] *= p.scale[d]
+		p.pressure[d] *= p.scale[d]
 		p.steering = append(p.steering, d)
 	}
-	slices.SortStableFunc(p.steering, func(a, b int) int { return cmp.Compare(pressure[b], pressure[a]) })
+	slices.SortStableFunc(p.steering, func(a, b int) int { return cmp.Compare(p.pressure[b], p.pressure[a]) })
 	p.steering = p.steering[:min(width, steeredDimensions)]
 }

@@ -1,118 +1,149 @@
 package cutstock
 
 import (
-	"container/heap"
 	"math"
 	"math/rand/v2"
 	"slices"
+)
+
+const (
+	// worthFollows is how far an item's worth follows its value.
+	worthFollows = 0.3
+	// markupReached is the part of the highest markup of any item that a whole bin is expected to reach.
+	markupReached = 0.4
 )
 
 // packer holds the memory of one line of search. It is for one goroutine.
 type packer struct {
 	filler
 	prices *shadowPrices
-	// values holds what a unit of each item is taken to be worth.
+	// base holds what a unit of each item is really worth, as well as that is known.
+	base []float64
+	// values steer the fills. They start from base, and rise for items that are hard to pack.
 	values []float64
+	// worth rates the fills. It follows values only part of the way, so that a
+	// poor bin does not win just because it holds a hard item.
+	worth []float64
 	// weights holds what each bin is taken to cost.
 	weights []float64
-	// candidates lists the bins that a pass may buy.
+	// candidates lists the bins that a pass may fill.
 	candidates []int
-	fills      []binFill
-	queue      fillQueue
-	size       Vector
 	random     *rand.Rand
-	paid       []float64
+
+	fills  []binFill
+	queue  fillQueue
+	ending ending
+	// unpacked holds the worth that is left on the shelves, by access.
+	unpacked []float64
+	paid     []float64
+	size     Vector
 }
 
-// binFill is the last fill of one bin.
-type binFill struct {
-	bin      int
-	contents []Content
-	// ratio is value for weight. Units only ever leave the shelves, so an old
-	// ratio is about the most that a new fill could reach.
-	ratio float64
-}
-
-type fillQueue []*binFill
-
-func (q fillQueue) Len() int      { return len(q) }
-func (q fillQueue) Swap(i, k int) { q[i], q[k] = q[k], q[i] }
-func (q fillQueue) Less(i, k int) bool {
-	return q[i].ratio > q[k].ratio || q[i].ratio == q[k].ratio && q[i].bin > q[k].bin
-}
-func (q *fillQueue) Push(any) {}
-func (q *fillQueue) Pop() any { *q = (*q)[:len(*q)-1]; return nil }
-
-func (p *part) newPacker(prices *shadowPrices, seed uint64) *packer {
+func (p *part) newPacker(prices *shadowPrices, style style) *packer {
 	k := &packer{
-		filler: p.newFiller(), prices: prices, values: slices.Clone(prices.items), paid: make([]float64, len(p.items)),
-		weights: make([]float64, len(p.bins)), fills: make([]binFill, len(p.bins)), size: p.newVector(), random: rand.New(rand.NewPCG(seed, 0)),
+		filler: p.newFiller(), prices: prices, base: prices.items, values: slices.Clone(prices.items),
+		worth: make([]float64, len(p.items)), paid: make([]float64, len(p.items)), unpacked: make([]float64, p.accesses),
+		weights: make([]float64, len(p.bins)), fills: make([]binFill, len(p.bins)), size: p.newVector(),
+		random: rand.New(rand.NewPCG(uint64(style), 0)),
 	}
-	for i, b := range p.bins {
-		k.weights[i], k.candidates = float64(max(b.price, 1)), append(k.candidates, i)
-	}
+	k.style = style
+	k.weigh(0)
+	k.consider(func(*bin, float64) bool { return true })
 	return k
 }
 
+// consider chooses the candidates, by their bins and by what those are worth when full.
+func (k *packer) consider(keep func(b *bin, worth float64) bool) {
+	k.candidates = k.candidates[:0]
+	for _, i := range k.prices.shortlist {
+		if keep(&k.bins[i], k.prices.bins[i]) {
+			k.candidates = append(k.candidates, i)
+		}
+	}
+}
+
 // pass packs the demand once: it buys the fill with the best value for money, as
-// often as the units last, and goes on with the rest.
+// often as the units last, and goes on with the rest. The demand must be arranged.
 func (k *packer) pass(demand []Content, budgets []int64) packing {
 	budgets = slices.Clone(budgets)
-	k.restock(k.part, demand, k.values)
-	var result packing
-	worth := 0.0
-	for _, c := range demand {
-		result.missing += c.Count
-		worth += float64(k.values[c.Item] * float64(c.Count))
-	}
-	k.queue = k.queue[:0]
-	for _, b := range k.candidates {
-		k.fills[b] = binFill{bin: b, contents: k.fills[b].contents[:0], ratio: math.Inf(1)}
-		k.queue = append(k.queue, &k.fills[b])
-	}
-	heap.Init(&k.queue)
+	result := packing{missing: k.startPass(demand)}
 	for result.missing > 0 && len(k.queue) > 0 {
 		top := k.queue[0]
 		affordable := Affordable(k.bins[top.bin].charges, budgets)
-		if repeat := min(k.repeats(top.contents), affordable); len(top.contents) > 0 && repeat > 0 {
-			worth -= float64(float64(top.ratio*k.weights[top.bin]) * float64(repeat))
+		if repeat := min(k.repeats(top.contents), affordable); repeat > 0 {
 			k.buy(&result, Pattern{Bin: top.bin, Repeat: repeat, Contents: slices.Clone(top.contents)}, budgets)
 			if len(result.patterns)%64 == 0 && k.ctx.Err() != nil {
 				return result
 			}
 			continue
 		}
-		if most := worth / k.weights[top.bin]; top.ratio > most*(1+1e-9) && most > 0 {
-			// Even all that is left would not keep up its old ratio.
-			top.ratio = most
+		if affordable > 0 && k.refill(top) {
+			if len(top.contents) > 0 && !k.charged {
+				k.tryEnding(&result, demand, top)
+			}
+			k.queue.sink(0)
 		} else {
-			var value float64
-			if top.contents, value = k.fill(&k.bins[top.bin], top.contents); len(top.contents) == 0 || affordable == 0 {
-				heap.Pop(&k.queue)
-				continue
-			}
-			top.ratio = value / k.weights[top.bin]
-			if len(k.queue) > 2 && top.ratio*tune.accept >= max(k.queue[1].ratio, k.queue[2].ratio) {
-				continue
-			}
+			k.queue.pop()
 		}
-		heap.Fix(&k.queue, 0)
 	}
 	k.packStragglers(&result, demand, budgets)
-	return result
+	return k.endBetter(result)
+}
+
+// startPass returns the number of units. It ranks the bins by what they might
+// be worth, so that a poor one is never filled unless it comes to that.
+func (k *packer) startPass(demand []Content) (units int) {
+	k.restock(k.part, demand, k.values)
+	clear(k.unpacked)
+	k.ending.cost = math.MaxInt64
+	markup := 0.0
+	for _, c := range demand {
+		worth := k.base[c.Item] + float64(worthFollows*(k.values[c.Item]-k.base[c.Item]))
+		k.worth[c.Item], markup, units = worth, max(markup, worth/k.prices.items[c.Item]), units+c.Count
+		k.unpacked[k.items[c.Item].access] += float64(worth * float64(c.Count))
+	}
+	markup = 1 + float64((markup-1)*markupReached)
+	k.queue = k.queue[:0]
+	for _, b := range k.candidates {
+		k.fills[b] = binFill{bin: b, contents: k.fills[b].contents[:0], ratio: markup * (k.prices.bins[b] + 1) / k.weights[b]}
+		k.queue = append(k.queue, &k.fills[b])
+	}
+	k.queue.order()
+	k.work += 2*len(k.queue) + 4*len(demand)
+	return units
+}
+
+// refill brings a bin's ratio up to date, and reports whether anything is left for the bin.
+func (k *packer) refill(f *binFill) bool {
+	left := 0.0
+	for access := range k.groups[k.bins[f.bin].group].fits.All() {
+		left += k.unpacked[access]
+	}
+	k.work += stepWork
+	if most := max(left, 0) / k.weights[f.bin]; f.ratio > most*(1+1e-6) {
+		// Even all that is left would not keep up the old ratio, so the fill can wait.
+		f.ratio, f.contents = most, f.contents[:0]
+		return true
+	}
+	f.contents = k.fill(&k.bins[f.bin], f.contents)
+	f.ratio = valueOf(f.contents, k.worth) / k.weights[f.bin]
+	return len(f.contents) > 0
 }
 
 // buy moves the pattern to the cheapest bin that holds it, and takes its units off the shelves.
 func (k *packer) buy(result *packing, pattern Pattern, budgets []int64) {
 	cheaper := k.cheapestBin(pattern.Contents, k.sizeOf(pattern.Contents, k.size), 0, pattern.Bin, nil)
-	if k.work += pattern.Bin / 2; cheaper >= 0 && k.weights[cheaper] <= k.weights[pattern.Bin] && Affordable(k.bins[cheaper].charges, budgets) >= pattern.Repeat {
+	if cheaper >= 0 && k.weights[cheaper] <= k.weights[pattern.Bin] && Affordable(k.bins[cheaper].charges, budgets) >= pattern.Repeat {
 		pattern.Bin = cheaper
 	}
 	for _, c := range pattern.Contents {
-		k.left[c.Item] -= c.Count * pattern.Repeat
-		result.missing -= c.Count * pattern.Repeat
+		units := c.Count * pattern.Repeat
+		k.left[c.Item] -= units
+		k.unpacked[k.items[c.Item].access] -= float64(k.worth[c.Item] * float64(units))
+		result.missing -= units
 	}
 	k.spend(budgets, pattern.Bin, pattern.Repeat)
+	k.work += pattern.Bin/2 + 2*stepWork
 	result.add(k.part, pattern)
 }
 
@@ -123,35 +154,9 @@ func (k *packer) packStragglers(result *packing, demand []Content, budgets []int
 			alone := []Content{{c.Item, 1}}
 			b := k.cheapestBin(alone, k.items[c.Item].size, 0, len(k.bins), budgets)
 			if b < 0 {
-				if len(budgets) > 0 {
-					return // the pass has failed already
-				}
-				break
+				return
 			}
 			k.buy(result, Pattern{Bin: b, Repeat: min(k.left[c.Item], Affordable(k.bins[b].charges, budgets)), Contents: alone}, budgets)
 		}
-	}
-}
-
-// reprice moves each item's value towards what its units cost in a packing. An
-// item that ended up in poor bins gains value, and is packed earlier next time.
-func (k *packer) reprice(demand []Content, last *packing, step, noise float64) {
-	for _, c := range demand {
-		k.paid[c.Item] = 0
-	}
-	for _, pattern := range last.patterns {
-		value := 0.0
-		for _, c := range pattern.Contents {
-			value += float64(k.values[c.Item] * float64(c.Count))
-		}
-		markup := k.weights[pattern.Bin] / value * float64(pattern.Repeat)
-		for _, c := range pattern.Contents {
-			k.paid[c.Item] += float64(markup * float64(c.Count))
-		}
-	}
-	const missedMarkup = 2
-	for _, c := range demand {
-		markup := (k.paid[c.Item] + float64(missedMarkup*float64(k.left[c.Item]))) / float64(c.Count)
-		k.values[c.Item] *= 1 + float64(step*(min(markup, 4)-1)) + float64(noise*(float64(k.random.Float64())-0.5))
 	}
 }

@@ -1,6 +1,9 @@
 package cutstock
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // packWithinBudgets packs the longest start of the queue that the budgets allow,
 // and then fills the gaps from the rest. queue holds the part's own items.
@@ -46,11 +49,8 @@ func (k *packer) packThriftily(demand []Content) packing {
 	for _, thrift := range []float64{0, 0.5, 4, 1000} {
 		k.weigh(float64(thrift * worth))
 		copy(k.values, k.prices.items)
-		for range 3 {
-			if result = k.pass(demand, k.budgets); result.missing == 0 {
-				return result
-			}
-			k.reprice(demand, &result, 0.5, 0)
+		if result = k.packRepeatedly(demand, k.budgets, 3, math.MaxInt64, math.MaxInt); result.missing == 0 {
+			break
 		}
 	}
 	return result

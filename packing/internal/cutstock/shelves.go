@@ -7,8 +7,16 @@ import (
 	"sort"
 )
 
-// steeredDimensions is the number of dimensions that a fill scores by. The rest are only checked.
-const steeredDimensions = 4
+const (
+	// steeredDimensions is the number of dimensions that a fill scores by. The rest are only checked.
+	steeredDimensions = 4
+	// fewItems is the most items that each get a shelf of their own.
+	fewItems = 100
+	// shelfFineness is the number of steps in which a shelf tells proportions apart.
+	shelfFineness = 6
+	// manyApart is the count from which an item under a rule keeps its own shelf.
+	manyApart = 4
+)
 
 // shape is a size in the steered dimensions.
 type shape [steeredDimensions]float64
@@ -27,6 +35,7 @@ func (s *shape) within(room *shape) bool {
 // slot is one item's place on a shelf.
 type slot struct {
 	shape shape
+	// value is the square of the item's value.
 	value float64
 	item  int32
 	// at is the slot's own position, and end that of the next shelf.
@@ -49,7 +58,12 @@ type shelves struct {
 }
 
 // arrange puts the demand's items on shelves.
-func (s *shelves) arrange(p *part, demand []Content) {
+func (s *shelves) arrange(p *part, demand []Content) { s.shelve(p, demand, len(demand) > fewItems) }
+
+// arrangeSingly gives each item its own shelf, for values that do not follow size.
+func (f *filler) arrangeSingly(demand []Content) { f.shelve(f.part, demand, false) }
+
+func (s *shelves) shelve(p *part, demand []Content, share bool) {
 	type placing struct {
 		shelf uint64
 		bulk  float64
@@ -58,8 +72,8 @@ func (s *shelves) arrange(p *part, demand []Content) {
 	order := make([]placing, len(demand))
 	for i, c := range demand {
 		order[i] = placing{shelf: uint64(i), item: c.Item}
-		if len(demand) > tune.singles {
-			order[i].shelf, order[i].bulk = p.shelfOf(c, tune.fineness)
+		if share {
+			order[i].shelf, order[i].bulk = p.shelfOf(c, shelfFineness)
 		}
 	}
 	slices.SortFunc(order, func(a, b placing) int {
@@ -95,7 +109,7 @@ func (p *part) shelfOf(c Content, fineness float64) (shelf uint64, bulk float64)
 			shelf |= 1 + uint64(math.Floor(float64(it.size[d])*p.scale[d]/bulk*fineness))
 		}
 	}
-	if len(it.tallies) > 0 && c.Count >= tune.ownShelf {
+	if len(it.tallies) > 0 && c.Count >= manyApart {
 		// It needs many bins, so it must be seen at every step.
 		shelf = 1<<63 | uint64(c.Item)
 	}
@@ -108,7 +122,7 @@ func (s *shelves) restock(p *part, demand []Content, values []float64) {
 		s.left[c.Item] = c.Count
 	}
 	for i := range s.slots {
-		s.slots[i].value, s.skip[i] = values[s.slots[i].item], int32(i+1)
+		s.slots[i].value, s.skip[i] = values[s.slots[i].item]*values[s.slots[i].item], int32(i+1)
 	}
 	for g := range p.groups {
 		s.starts[g] = s.starts[g][:0]
@@ -163,4 +177,8 @@ func (s *shelves) advance(front *slot, room *shape) bool {
 		at++
 	}
 	return false
+}
+
+func (s *shape) scaled(factor float64) shape {
+	return shape{s[0] * factor, s[1] * factor, s[2] * factor, s[3] * factor}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync"
 )
 
 const (
@@ -11,18 +12,20 @@ const (
 	fullExactWork = 1_600_000
 	// smallExactWork is for the searches that run many times.
 	smallExactWork = 20_000
+	// maxPasses is about where repricing stops finding anything better.
+	maxPasses = 16
+	// closeEnough is the distance from the bound at which the search ends.
+	closeEnough = 0.003
+	// fewUnits is the most units in an average bin for which whole patterns matter.
+	// With more, the fluid prices are as good as those of the linear program.
+	fewUnits = 16
 )
-
-var tune = struct {
-	singles, ownShelf, batch, passes, style   int
-	fineness, mix, accept, floor, step, noise float64
-}{200, 4, 3, 6, 1, 12, 0.3, 1, 0.001, 1, 0}
 
 // Solve packs the problem's items. Its only error is the context's.
 func Solve(ctx context.Context, problem *Problem) (Solution, error) {
 	var solution Solution
 	for _, p := range split(ctx, problem) {
-		if len(p.bins) == 0 {
+		if len(p.bins) == 0 || ctx.Err() != nil {
 			continue
 		}
 		result, bound := p.solve(problem)
@@ -38,16 +41,28 @@ func Solve(ctx context.Context, problem *Problem) (Solution, error) {
 	return solution, ctx.Err()
 }
 
-// Bound returns only a lower bound on the cost, ignoring budgets.
-func Bound(ctx context.Context, problem *Problem) (int64, error) {
+// Bound returns only a lower bound on the cost, ignoring budgets. It works harder
+// while the bound is well below the cost of a known solution.
+func Bound(ctx context.Context, problem *Problem, known int64) (int64, error) {
 	var bound int64
-	for _, p := range split(ctx, problem) {
+	fluid := map[*part]*shadowPrices{}
+	parts := split(ctx, problem)
+	for _, p := range parts {
 		switch demand := p.everything(); {
-		case len(p.bins) == 0:
+		case len(p.bins) == 0 || ctx.Err() != nil:
 		case exactWork(demand, fullExactWork) <= fullExactWork:
 			bound += p.packExactly(demand).cost
 		default:
-			bound += roundDown(p.priceAsFluid().bound)
+			fluid[p] = p.priceAsFluid()
+			bound += roundDown(fluid[p].bound)
+		}
+	}
+	for _, p := range parts {
+		if fluid[p] == nil || float64(known) < 1.03*float64(bound) {
+			continue
+		}
+		if g := p.newGenerator(fluid[p]); g != nil {
+			bound += max(g.generate(nil)-roundDown(fluid[p].bound), 0)
 		}
 	}
 	return bound, ctx.Err()
@@ -55,6 +70,21 @@ func Bound(ctx context.Context, problem *Problem) (int64, error) {
 
 // roundDown allows for far more rounding error than the sums can have.
 func roundDown(bound float64) int64 { return int64(math.Floor(bound * (1 - 1e-9))) }
+
+// budget returns the work that each line of search may do. It grows with the
+// number of units, as the money at stake does.
+func (p *part) budget() int {
+	// A unit of work is a few nanoseconds. Large problems come close to the bound with less for each unit.
+	const base, perUnit, large = 200_000, 500, 10_000
+	work := base + perUnit*min(p.units, large) + perUnit/4*max(p.units-large, 0)
+	switch {
+	case p.effort < 0:
+		return work / 8
+	case p.effort > 0:
+		return work * 16
+	}
+	return work
+}
 
 func (p *part) solve(problem *Problem) (best packing, bound int64) {
 	demand := p.everything()
@@ -66,20 +96,43 @@ func (p *part) solve(problem *Problem) (best packing, bound int64) {
 	}
 	prices := p.priceAsFluid()
 	bound = max(bound, roundDown(prices.bound))
-	k := p.newPacker(prices, 1)
-	k.style = tune.style
-	k.arrange(p, demand)
-	for pass := range tune.passes {
-		result := k.pass(demand, p.budgets)
-		if pass == 0 || result.beats(&best) {
-			best = result
+	enough := func() int64 { return int64(float64(bound) * (1 + closeEnough)) }
+	lanes := [2]*packer{p.newPacker(prices, snug), p.newPacker(prices, balanced)}
+	best, both := race(lanes, func(k *packer) packing {
+		k.arrange(p, demand)
+		k.favourHardItems()
+		return k.packRepeatedly(demand, p.budgets, maxPasses, enough(), p.budget()*4/5)
+	})
+	if best.missing > 0 {
+		best = lanes[0].packWithinBudgets(p.ownQueue(problem))
+	}
+	wholePatternsMatter := (p.units <= fewUnits*best.binCount() || p.effort > 0) && float64(best.cost) > 1.01*float64(bound)
+	if g := p.newGenerator(prices); g != nil && best.missing == 0 && wholePatternsMatter {
+		bound = max(bound, g.generate(both))
+		if rounded := g.round(); rounded.beats(&best) {
+			best = rounded
 		}
-		if best.missing > 0 {
-			return k.packWithinBudgets(p.ownQueue(problem)), bound
-		}
-		k.reprice(demand, &result, tune.step, tune.noise)
+		lanes[0].base, lanes[1].base = g.base, g.base
+	}
+	if len(best.patterns) > 0 && best.cost > enough() {
+		best, _ = race(lanes, func(k *packer) packing { return k.polish(best, enough(), p.budget()) })
 	}
 	return best, bound
+}
+
+// race runs a search in two lanes at once, and returns the better result and the
+// patterns of both. The lanes share nothing that changes, so timing has no say.
+func race(lanes [2]*packer, search func(*packer) packing) (best packing, all []Pattern) {
+	var other packing
+	var second sync.WaitGroup
+	second.Go(func() { other = search(lanes[1]) })
+	best = search(lanes[0])
+	second.Wait()
+	all = slices.Concat(best.patterns, other.patterns)
+	if other.beats(&best) {
+		best = other
+	}
+	return best, all
 }
 
 func (p *part) ownQueue(problem *Problem) []int32 {

@@ -1,0 +1,136 @@
+package cutstock
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/fleetpack/fleetpack/packing/internal/bitset"
+)
+
+// prune keeps the bins that no other matches in every way at the same price or less.
+func (p *part) prune(all []Bin, accesses []*Access) {
+	groups, room := p.newGrouper(accesses), make(Vector, len(p.items[0].size))
+	var kept [][]bin
+	for id := range opened(accesses).All() {
+		b := bin{id: id, price: all[id].Price, room: room, group: groups.groupOf(id)}
+		if len(p.budgets) > 0 {
+			b.charges = all[id].Charges
+		}
+		if b.group == len(kept) {
+			kept = append(kept, nil)
+		}
+		// Room that the items could never use makes no bin better than another.
+		g, own := &p.groups[b.group], kept[b.group]
+		for d := range room {
+			room[d] = min(all[id].Room[d], g.demand[d])
+		}
+		if !g.least.Within(room) || Affordable(b.charges, p.budgets) == 0 || b.isDominated(own) {
+			continue
+		}
+		tied := len(own)
+		for tied > 0 && own[tied-1].price == b.price {
+			tied--
+		}
+		b.room = slices.Clone(room)
+		tied += len(slices.DeleteFunc(own[tied:], func(other bin) bool { return b.dominates(&other) }))
+		kept[b.group] = append(own[:tied], b)
+	}
+	for g := range kept {
+		for wider := range kept {
+			if wider != g && len(kept[g]) > 0 && p.groups[wider].fits.Covers(p.groups[g].fits) && p.groups[wider].opens.Covers(p.groups[g].opens) {
+				kept[g] = slices.DeleteFunc(kept[g], func(b bin) bool { return b.isDominated(kept[wider]) })
+			}
+		}
+	}
+	p.bins = slices.Concat(kept...)
+	slices.SortFunc(p.bins, func(a, b bin) int { return a.id - b.id })
+	p.charged = slices.ContainsFunc(p.bins, func(b bin) bool { return len(b.charges) > 0 })
+}
+
+// isDominated starts with the dearest rivals, which are the likeliest to be as large.
+func (b *bin) isDominated(rivals []bin) bool {
+	for i := len(rivals) - 1; i >= 0; i-- {
+		if rivals[i].price <= b.price && b.room.Within(rivals[i].room) && rivals[i].dominates(b) {
+			return true
+		}
+	}
+	return false
+}
+
+func (b *bin) dominates(other *bin) bool {
+	if b.price > other.price || !other.room.Within(b.room) {
+		return false
+	}
+	for _, mine := range b.charges {
+		if !slices.ContainsFunc(other.charges, func(theirs Charge) bool { return theirs.Budget == mine.Budget && theirs.Amount >= mine.Amount }) {
+			return false
+		}
+	}
+	return true
+}
+
+// grouper sorts bins into the part's groups.
+type grouper struct {
+	*part
+	accesses []*Access
+	// byAccess has the demand and the least size of each access's items.
+	byAccess    []group
+	numbers     map[string]int
+	fits, opens bitset.Set
+	key         []byte
+}
+
+func (p *part) newGrouper(accesses []*Access) *grouper {
+	g := &grouper{part: p, accesses: accesses, numbers: map[string]int{}, fits: bitset.New(len(accesses)), opens: bitset.New(len(accesses))}
+	for range accesses {
+		g.byAccess = append(g.byAccess, p.emptyGroup())
+	}
+	for _, it := range p.items {
+		g.byAccess[it.access].include(it.size, it.size, int64(it.count))
+	}
+	return g
+}
+
+func (g *grouper) groupOf(bin int) int {
+	clear(g.fits)
+	clear(g.opens)
+	for a, access := range g.accesses {
+		if access.Fits.Has(bin) {
+			if g.fits.Add(a); access.Opens.Has(bin) {
+				g.opens.Add(a)
+			}
+		}
+	}
+	g.key = g.key[:0]
+	for w := range g.fits {
+		g.key = binary.AppendUvarint(binary.AppendUvarint(g.key, g.fits[w]), g.opens[w])
+	}
+	number, known := g.numbers[string(g.key)]
+	if !known {
+		fresh := g.emptyGroup()
+		fresh.fits, fresh.opens = slices.Clone(g.fits), slices.Clone(g.opens)
+		for a := range g.fits.All() {
+			fresh.include(g.byAccess[a].demand, g.byAccess[a].least, 1)
+		}
+		number, g.numbers[string(g.key)], g.groups = len(g.groups), len(g.groups), append(g.groups, fresh)
+	}
+	return number
+}
+
+func (p *part) emptyGroup() group {
+	width := len(p.items[0].size)
+	return group{demand: make(Vector, width), least: slices.Repeat(Vector{math.MaxInt64}, width)}
+}
+
+func (g *group) include(demand, least Vector, times int64) {
+	const most = math.MaxInt64 / 4
+	for d := range demand {
+		g.least[d] = min(g.least[d], least[d])
+		if demand[d] > (most-g.demand[d])/times {
+			g.demand[d] = most
+		} else {
+			g.demand[d] += demand[d] * times
+		}
+	}
+}
