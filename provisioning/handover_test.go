@@ -1,6 +1,8 @@
 package provisioning_test
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -271,4 +273,23 @@ func TestJobsCancelledWhileTheirNodeBoots(t *testing.T) {
 	w.requireAtRest()
 	assert.Equal(t, 2, w.bought())
 	assert.Equal(t, 1, w.instances())
+}
+
+func TestATightPlanSurvivesARestart(t *testing.T) {
+	seeds(t, 12, func(t *testing.T, random *rand.Rand) {
+		w := newWorld(t, provisioning.Options{HandOver: true})
+		for i := range 8 {
+			w.add(fake.Workload{Name: fmt.Sprint("app", i), MilliCPU: 300 + random.Int64N(3000), MemoryMiB: 500 + random.Int64N(12000)}, 10)
+		}
+		planned := w.step().Plan.Cost
+		for range random.IntN(3) {
+			w.step()
+			w.drop = func() bool { return random.IntN(2) == 0 }
+		}
+		w.drop = nil
+		w.restart()
+		w.run(time.Minute)
+		w.requireAtRest()
+		assert.Equal(t, planned, w.bill())
+	})
 }

@@ -145,7 +145,7 @@ func (r *round) send(ctx context.Context, launches []*launch) (fellShort bool) {
 // call runs beside other calls, and writes only to its own launch. A lost reply
 // is usually the only one, so it asks once more at once.
 func (r *round) call(ctx context.Context, l *launch) {
-	for attempt := 0; attempt < 2; attempt++ {
+	for range 2 {
 		if ctx.Err() != nil {
 			l.reply, l.err = cloudprovider.LaunchResult{}, ctx.Err()
 			return

@@ -24,6 +24,8 @@ type machine struct {
 	bornAt time.Time
 	// inherited is true unless this process launched the machine.
 	inherited bool
+	// recovered is true once we have looked for the pods of an inherited machine.
+	recovered bool
 	// forgotten tells those who still point to the machine that it is no more.
 	forgotten bool
 

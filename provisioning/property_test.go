@@ -117,7 +117,7 @@ func TestAnyHistoryComesToRestWithNoLeak(t *testing.T) {
 			}
 		})
 		w.run(25 * time.Minute)
-		w.until(func(result provisioning.Result) bool {
+		w.until(func(provisioning.Result) bool {
 			return !slices.ContainsFunc(w.nodes, func(node *corev1.Node) bool { return len(node.Spec.Taints) > 0 })
 		})
 		w.requireAtRest()

@@ -48,11 +48,17 @@ func sameAlternatives(a, b []instancetypes.Alternative) bool {
 	})
 }
 
-func (r *round) intentOf(node packing.Node) intent {
-	i := intent{poolRevision: revisionOf(r.pools[node.Pool]), labels: maps.Clone(node.Labels)}
+// openLabels returns the node's labels that are not the same for all of its pool.
+func (r *round) openLabels(node packing.Node) map[string]string {
+	labels := maps.Clone(node.Labels)
 	for key := range r.poolLabels(node.Pool) {
-		delete(i.labels, key)
+		delete(labels, key)
 	}
+	return labels
+}
+
+func (r *round) intentOf(node packing.Node) intent {
+	i := intent{poolRevision: revisionOf(r.pools[node.Pool]), labels: r.openLabels(node)}
 	if !r.static(node.Pool) {
 		i.request = node.Request
 	}

@@ -74,6 +74,7 @@ func (p *Provisioner) observe(ctx context.Context, snapshot Snapshot) *round {
 	r.checkMachines()
 	r.releaseSurplus()
 	r.cancelBrokenRetirements()
+	r.recoverPlan(ctx)
 	r.followPods()
 	return r
 }
