@@ -37,8 +37,13 @@ type planProperty func(packing.Input, *packing.Plan) error
 // holdsForSeeds reports the first random cluster that breaks a property, shrunk.
 func holdsForSeeds(t *testing.T, quick uint64, property planProperty) {
 	t.Helper()
+	holdsForInputs(t, quick, randomcluster.New, property)
+}
+
+func holdsForInputs(t *testing.T, quick uint64, input func(seed uint64) packing.Input, property planProperty) {
+	t.Helper()
 	for seed := range propertySeeds(quick) {
-		if in := randomcluster.New(seed); property.judge(in) != nil {
+		if in := input(seed); property.judge(in) != nil {
 			small := randomcluster.Shrink(in, func(in packing.Input) bool { return property.judge(in) != nil })
 			t.Fatalf("-property.first %d: %v\n\nshrunk to:\n%s\n%v", seed, property.judge(in), randomcluster.Describe(small), property.judge(small))
 		}

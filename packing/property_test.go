@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/samber/lo"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -19,6 +20,10 @@ import (
 )
 
 func TestPropertyPlansAreSound(t *testing.T) { holdsForSeeds(t, 150, planIsSound) }
+
+func TestPropertyLargePlansAreSound(t *testing.T) {
+	holdsForInputs(t, 3, randomcluster.Large, planIsSound)
+}
 
 func planIsSound(in packing.Input, plan *packing.Plan) error { return plancheck.Check(in, plan) }
 
@@ -143,6 +148,40 @@ func preferencesCostNoPlace(in packing.Input, plan *packing.Plan) error {
 	}
 	if len(plain.Unschedulable) < len(plan.Unschedulable) {
 		return fmt.Errorf("without preferences, more pods are placed:\n%s", randomcluster.DescribePlan(plain))
+	}
+	return nil
+}
+
+func TestPropertyLowerPrioritiesTakeNoPlace(t *testing.T) {
+	holdsForSeeds(t, 80, lowerPrioritiesTakeNoPlace)
+}
+
+// lowerPrioritiesTakeNoPlace looks at the most urgent pods that met a limit, and
+// plans again without the pods that matter less.
+func lowerPrioritiesTakeNoPlace(in packing.Input, plan *packing.Plan) error {
+	priority := func(pod *corev1.Pod) int32 { return lo.FromPtr(plancheck.Admit(pod, in.Cluster).Spec.Priority) }
+	limited := lo.FilterMap(plan.Unschedulable, func(left packing.LeftOut, _ int) (int32, bool) {
+		return priority(left.Pod), left.Reason.Code == packing.ReasonLimit
+	})
+	if len(limited) == 0 {
+		return nil
+	}
+	isLower := func(pod *corev1.Pod) bool { return priority(pod) < slices.Max(limited) }
+	lower, urgent := lo.FilterReject(plancheck.Placed(plan), func(pod *corev1.Pod, _ int) bool { return isLower(pod) })
+	if len(lower) == 0 {
+		return nil
+	}
+	fewer := in
+	fewer.Cluster.Pods = slices.DeleteFunc(slices.Clone(in.Cluster.Pods), func(pod *corev1.Pod) bool {
+		return isLower(pod) && (pod.Spec.NodeName == "" && pod.Status.NominatedNodeName == "" || slices.Contains(lower, pod))
+	})
+	fewer.Templates = slices.DeleteFunc(slices.Clone(in.Templates), func(t packing.PodTemplate) bool { return isLower(&corev1.Pod{Spec: t.Template.Spec}) })
+	alone, err := soundPlan(fewer)
+	if err != nil {
+		return fmt.Errorf("without lower priorities: %w", err)
+	}
+	if len(slices.DeleteFunc(plancheck.Placed(alone), isLower)) > len(urgent) {
+		return fmt.Errorf("without lower priorities, more of the others are placed:\n%s", randomcluster.DescribePlan(alone))
 	}
 	return nil
 }

@@ -75,8 +75,12 @@ func (s *snapshot) checkMarket(node packing.Node) error {
 	return nil
 }
 
-// checkLastResort passes a node if anything about it mentions an instance type or family.
+// checkLastResort passes a node that is already paid for, and one about which
+// anything mentions an instance type or family.
 func (s *snapshot) checkLastResort(node packing.Node) error {
+	if node.Offering.CapacityType == instancetypes.Reserved {
+		return nil
+	}
 	mentions := fmt.Sprint(s.pool(node.Pool).Requirements)
 	for _, pod := range node.Pods {
 		mentions += fmt.Sprint(pod.Spec.NodeSelector, pod.Spec.Affinity)

@@ -3,7 +3,9 @@ package randomcluster
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -28,8 +30,9 @@ type family struct {
 	sizes       []int
 }
 
-func families() []family {
-	return []family{
+// families gives each family as many generations as the scale, named c, c2, c3 and so on.
+func (g *generator) families() []family {
+	first := []family{
 		{"c", instancetypes.AMD64, 2, 42_000, []int{2, 4, 16}},
 		{"cg", instancetypes.ARM64, 2, 34_000, []int{1, 4}},
 		{"gpu", instancetypes.AMD64, 4, 130_000, []int{4, 8}},
@@ -39,6 +42,14 @@ func families() []family {
 		{"r", instancetypes.AMD64, 8, 63_000, []int{4}},
 		{"t", instancetypes.AMD64, 2, 21_000, []int{2}},
 	}
+	all := slices.Clone(first)
+	for generation := 2; generation <= g.scale; generation++ {
+		for _, f := range first {
+			f.name += strconv.Itoa(generation)
+			all = append(all, f)
+		}
+	}
+	return all
 }
 
 // Catalog returns a few made-up Linux instance types, on demand in three zones.
@@ -56,7 +67,7 @@ func (g *generator) addCatalog() {
 
 func (g *generator) catalog(os instancetypes.OS) []instancetypes.InstanceType {
 	var types []instancetypes.InstanceType
-	for _, f := range families() {
+	for _, f := range g.families() {
 		for _, cpus := range f.sizes {
 			t := f.instanceType(cpus, os)
 			// Half of the prices are in exact proportion, as EC2's are, which makes ties.
@@ -75,7 +86,8 @@ func (f family) instanceType(cpus int, os instancetypes.OS) instancetypes.Instan
 	name := fmt.Sprintf("%s.%02d", f.name, cpus)
 	capacity := resources("cpu", strconv.Itoa(cpus), "memory", fmt.Sprintf("%dGi", cpus*f.gibPerCPU),
 		"pods", strconv.Itoa(4+2*cpus), "ephemeral-storage", "20Gi")
-	switch f.name {
+	kind := strings.TrimRight(f.name, "0123456789")
+	switch kind {
 	case "gpu":
 		capacity[instancetypes.ResourceNVIDIAGPU] = *resource.NewQuantity(int64(cpus/4), resource.DecimalSI)
 	case "r", "m":
@@ -98,7 +110,7 @@ func (f family) instanceType(cpus int, os instancetypes.OS) instancetypes.Instan
 			instancetypes.LabelCPU:         strconv.Itoa(cpus),
 		},
 		VolumeLimits: map[string]int{instancetypes.EBSDriver: 2 + cpus/4},
-		Burstable:    f.name == "t", Metal: f.name == "metal", Accelerated: f.name == "gpu",
+		Burstable:    kind == "t", Metal: kind == "metal", Accelerated: kind == "gpu",
 	}
 }
 

@@ -46,7 +46,7 @@ func (g *generator) pool(name, class string) packing.Pool {
 		pool.StartupTaints = []corev1.Taint{{Key: "example.com/starting", Effect: corev1.TaintEffectNoSchedule}}
 	}
 	if g.sometimes(limits, 60) {
-		pool.Limits = oneOf(g, resources("cpu", strconv.Itoa(g.between(0, 40))), resources("nodes", strconv.Itoa(g.between(1, 5))),
+		pool.Limits = oneOf(g, resources("cpu", strconv.Itoa(g.between(0, 40*g.scale))), resources("nodes", strconv.Itoa(g.between(1, 5*g.scale))),
 			resources("cpu", "32", "memory", fmt.Sprintf("%dGi", g.between(8, 80))), resources("nvidia.com/gpu", "1"))
 	}
 	if g.sometimes(markets, 40) {

@@ -56,11 +56,22 @@ type generator struct {
 	in     packing.Input
 	// apps names the workloads, which refer to each other.
 	apps []string
+	// scale multiplies replicas, limits and families of instance types.
+	scale int
 }
 
 // New returns the input of a seed, which is the caller's to change.
-func New(seed uint64) packing.Input {
+func New(seed uint64) packing.Input { return newGenerator(seed).input() }
+
+// Large is like [New], with hundreds of pods and more instance types than a
+// node can list. The packer searches such batches in other ways than small ones.
+func Large(seed uint64) packing.Input {
 	g := newGenerator(seed)
+	g.scale = 8
+	return g.input()
+}
+
+func (g *generator) input() packing.Input {
 	density := oneOf(g, 20, 35, 50, 80)
 	for f := range g.on {
 		g.on[f] = g.chance(density)
@@ -79,7 +90,7 @@ func New(seed uint64) packing.Input {
 }
 
 func newGenerator(seed uint64) *generator {
-	return &generator{random: rand.New(rand.NewPCG(seed, 1))}
+	return &generator{random: rand.New(rand.NewPCG(seed, 1)), scale: 1}
 }
 
 func (g *generator) addOptions() {

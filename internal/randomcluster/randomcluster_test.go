@@ -36,6 +36,12 @@ func TestSeedsMixEveryRule(t *testing.T) {
 	}
 }
 
+func TestLargeInputsOutgrowANodesAlternatives(t *testing.T) {
+	for _, types := range randomcluster.Large(1).InstanceTypes {
+		assert.Greater(t, len(types), 100)
+	}
+}
+
 func TestVariantsLeaveTheirInputAlone(t *testing.T) {
 	in := randomcluster.New(3)
 	shuffled, faulty := randomcluster.Shuffled(in, 1), randomcluster.WithFaults(in, 1)

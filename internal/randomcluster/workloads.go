@@ -69,7 +69,7 @@ func (g *generator) addWorkload(app string) {
 		Labels:    map[string]string{"app": app, "group": oneOf(g, "front", "back"), "version": "v1"},
 	}}
 	model.Spec = g.podSpec(app, model.Namespace)
-	replicas := oneOf(g, 1, 1, 2, 3, 3, 4, 5, 6, 10)
+	replicas := g.scale * oneOf(g, 1, 1, 2, 3, 3, 4, 5, 6, 10)
 	if g.sometimes(templates, 30) {
 		g.in.Templates = append(g.in.Templates, packing.PodTemplate{Namespace: model.Namespace, Name: app, Count: replicas,
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: model.Labels}, Spec: model.Spec}})
