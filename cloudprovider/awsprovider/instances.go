@@ -23,11 +23,12 @@ func (p *Provider) List(ctx context.Context, owner cloudprovider.Owner) ([]cloud
 	if err := owner.Validate(); err != nil {
 		return nil, err
 	}
+	young := p.recent.owned(owner, p.env.now())
 	listed, err := p.listTagged(ctx, owner, "")
 	if err != nil {
 		return nil, err
 	}
-	all := lo.UniqBy(append(listed, p.recent.owned(owner, p.env.now())...), func(i cloudprovider.Instance) string { return i.ID })
+	all := lo.UniqBy(append(listed, young...), func(i cloudprovider.Instance) string { return i.ID })
 	live := lo.Filter(all, func(i cloudprovider.Instance, _ int) bool { return i.State != cloudprovider.StateTerminated })
 	sortByID(live)
 	return live, nil
@@ -140,12 +141,17 @@ func groupsRevision(ids []string) string {
 
 func providerID(zone, id string) string { return "aws:///" + zone + "/" + id }
 
+func instanceIDs(instances []cloudprovider.Instance) []string {
+	return lo.Map(instances, func(instance cloudprovider.Instance, _ int) string { return instance.ID })
+}
+
 func sortByID(instances []cloudprovider.Instance) {
 	slices.SortFunc(instances, func(a, b cloudprovider.Instance) int { return strings.Compare(a.ID, b.ID) })
 }
 
 // recentInstances remembers launches and terminations for as long as EC2's
-// listing may not show them.
+// listing may not show them. Ask it before EC2: an instance that a slow listing
+// misses may have grown old by the time that the answer comes.
 type recentInstances struct {
 	mu      sync.Mutex
 	byID    map[string]recentInstance
@@ -191,11 +197,16 @@ func (r *recentInstances) reconcile(owner cloudprovider.Owner, listed []cloudpro
 	}
 }
 
-func (r *recentInstances) get(id string, now time.Time) (recentInstance, bool) {
+func (r *recentInstances) among(ids []string, now time.Time) map[string]recentInstance {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	known := r.byID[id]
-	return known, now.Before(known.until)
+	found := map[string]recentInstance{}
+	for _, id := range ids {
+		if known := r.byID[id]; now.Before(known.until) {
+			found[id] = known
+		}
+	}
+	return found
 }
 
 func (r *recentInstances) owned(owner cloudprovider.Owner, now time.Time) []cloudprovider.Instance {

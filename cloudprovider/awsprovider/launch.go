@@ -39,7 +39,7 @@ func (p *Provider) Launch(ctx context.Context, request cloudprovider.LaunchReque
 
 	l := launch{Provider: p, keyState: state, request: request}
 	if state.outcome != nil {
-		l.updateStates(ctx)
+		l.update(ctx, state.outcome.instances)
 		return state.outcome.report()
 	}
 	if request.Resend && !state.inDoubt() {
@@ -237,47 +237,34 @@ func (l launch) accept(ctx context.Context, reply fleetReply) *outcome {
 	instances := reply.launched(l.request, l.fleet, l.env.now())
 	l.recent.add(l.request.Owner, instances, l.env.now().Add(l.options.ListingLag))
 	// The reply has no host names, and a replayed one hides what has since been terminated.
-	l.describeInto(ctx, instances)
+	l.update(ctx, instances)
 	l.reservations.count(instances)
 	final := &outcome{instances: instances, failures: explainReply(l.request, l.fleet, reply)}
 	l.learn(final.failures)
 	return final
 }
 
-// updateStates brings a remembered outcome up to date.
-func (l launch) updateStates(ctx context.Context) {
-	unlisted := l.describeInto(ctx, l.outcome.instances)
-	for _, instance := range unlisted {
-		if _, isNew := l.recent.get(instance.ID, l.env.now()); !isNew {
-			instance.State = cloudprovider.StateTerminated
-		}
-	}
-}
-
-// describeInto replaces instances with what EC2 lists of them, and returns
-// those that it answered without. A failure only leaves them as they were.
-func (l launch) describeInto(ctx context.Context, instances []cloudprovider.Instance) (unlisted []*cloudprovider.Instance) {
+// update replaces instances with what EC2 lists of them. One that is missing
+// and not new has ended. A failure only leaves them as they were.
+func (l launch) update(ctx context.Context, instances []cloudprovider.Instance) {
 	if len(instances) == 0 {
-		return nil
+		return
 	}
+	young := l.recent.among(instanceIDs(instances), l.env.now())
 	listed, err := l.listTagged(ctx, l.request.Owner, l.request.Key)
 	if err != nil {
 		l.env.logger.WarnContext(ctx, "cannot describe launched instances", "key", l.request.Key, "error", err)
 	}
 	byID := lo.KeyBy(listed, func(instance cloudprovider.Instance) string { return instance.ID })
-	for i := range instances {
-		if described, ok := byID[instances[i].ID]; ok {
+	for i, instance := range instances {
+		if described, ok := byID[instance.ID]; ok {
 			instances[i] = described
-			continue
-		}
-		if known, ok := l.recent.get(instances[i].ID, l.env.now()); ok {
+		} else if known, ok := young[instance.ID]; ok {
 			instances[i].State = known.instance.State
-		}
-		if err == nil {
-			unlisted = append(unlisted, &instances[i])
+		} else if err == nil {
+			instances[i].State = cloudprovider.StateTerminated
 		}
 	}
-	return unlisted
 }
 
 // learn drops the discoveries that the failures show to be out of date.

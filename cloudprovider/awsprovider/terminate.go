@@ -63,12 +63,13 @@ type termination struct {
 }
 
 func (t termination) ownedAndAlive(ctx context.Context, ids []string) []cloudprovider.Instance {
+	young := t.recent.among(ids, t.env.now())
 	// Unlike a list of IDs, a filter does not fail on an unknown one.
 	described, err := t.describeInstances(ctx, filter("instance-id", ids...))
 	listed := lo.KeyBy(described, func(raw ec2types.Instance) string { return aws.ToString(raw.InstanceId) })
 	var targets []cloudprovider.Instance
 	for _, id := range ids {
-		known, exists := t.recent.get(id, t.env.now())
+		known, exists := young[id]
 		if raw, ok := listed[id]; ok {
 			known, exists = recentInstance{owner: tagValue(raw.Tags, tagOwner), instance: readInstance(raw)}, true
 		}
@@ -91,7 +92,7 @@ func (t termination) terminate(ctx context.Context, batch []cloudprovider.Instan
 	if len(batch) == 0 {
 		return
 	}
-	ids := lo.Map(batch, func(instance cloudprovider.Instance, _ int) string { return instance.ID })
+	ids := instanceIDs(batch)
 	_, err := t.env.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids})
 	switch {
 	case err == nil:

@@ -89,3 +89,28 @@ func TestEveryCallNeedsAnOwner(t *testing.T) {
 	}
 	assert.Zero(t, r.calls())
 }
+
+// A listing speaks for the moment at which it was asked for, however late it is read.
+func TestSlowListingDoesNotMakeANewInstanceGone(t *testing.T) {
+	for name, check := range map[string]func(*rig, cloudprovider.LaunchRequest){
+		"Terminate": func(r *rig, _ cloudprovider.LaunchRequest) {
+			require.NoError(r.t, r.Terminate(r.t.Context(), owner, r.running()))
+			assert.Empty(r.t, r.running())
+		},
+		"List": func(r *rig, _ cloudprovider.LaunchRequest) {
+			assert.Len(r.t, lo.Must(r.List(r.t.Context(), owner)), 1)
+		},
+		"Launch": func(r *rig, request cloudprovider.LaunchRequest) {
+			assert.Equal(r.t, cloudprovider.StateRunning, r.launch(request)[0].State)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.account.LagListing(time.Minute)
+			request := r.request(1, spot)
+			r.launch(request)
+			r.onCall = func(fakeaws.Call) { r.advance(2 * listingLag) }
+			check(r, request)
+		})
+	}
+}

@@ -48,9 +48,9 @@ type run struct {
 
 	mu       sync.Mutex
 	provider cloudprovider.CloudProvider
-	// kept has the instances that were reported and not terminated.
-	kept   []string
-	report Report
+	// kept and ended have the instances that were reported, by whether they were then terminated.
+	kept, ended []string
+	report      Report
 }
 
 // Run returns an error for a duplicate, a leak, or another owner's instance that was touched.
@@ -76,8 +76,8 @@ func (s Storm) Run(ctx context.Context) (Report, error) {
 	}
 	leaked, missing := lo.Difference(s.Running(), slices.Concat(r.kept, r.foreign))
 	if len(leaked)+len(missing) > 0 || len(lo.Uniq(r.kept)) != len(r.kept) {
-		return r.report, fmt.Errorf("seed %d: running but never reported: %q; reported but not running: %q; reported twice: %q",
-			s.Seed, leaked, missing, lo.FindDuplicates(r.kept))
+		return r.report, fmt.Errorf("seed %d: running but never reported: %q; running though terminated: %q; reported but not running: %q; reported twice: %q",
+			s.Seed, lo.Without(leaked, r.ended...), lo.Intersect(leaked, r.ended), missing, lo.FindDuplicates(r.kept))
 	}
 	return r.report, nil
 }
@@ -106,7 +106,9 @@ func (r *run) step(ctx context.Context, i int) error {
 		if len(ids) < request.Count {
 			r.report.Short++
 		}
-		if !terminate {
+		if terminate {
+			r.ended = append(r.ended, ids...)
+		} else {
 			r.kept = append(r.kept, ids...)
 		}
 	})
