@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
@@ -12,8 +13,10 @@ import (
 	"github.com/samber/lo"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/plancheck"
 	"github.com/fleetpack/fleetpack/internal/randomcluster"
 	"github.com/fleetpack/fleetpack/packing"
@@ -184,6 +187,42 @@ func lowerPrioritiesTakeNoPlace(in packing.Input, plan *packing.Plan) error {
 		return fmt.Errorf("without lower priorities, more of the others are placed:\n%s", randomcluster.DescribePlan(alone))
 	}
 	return nil
+}
+
+func TestPropertyNoPlanBeatsTheLowerBound(t *testing.T) { holdsForSeeds(t, 30, noPlanBeatsTheBound) }
+
+// noPlanBeatsTheBound holds the bound against plans made with other settings,
+// where those give the same pods to pools of the same weights.
+func noPlanBeatsTheBound(in packing.Input, plan *packing.Plan) error {
+	// The bound takes requested nodes as given, and other settings may choose them differently.
+	if slices.ContainsFunc(plan.Nodes, func(node packing.Node) bool { return node.Request != "" }) {
+		return nil
+	}
+	for _, effort := range []packing.Effort{packing.EffortLow, packing.EffortHigh} {
+		in.Options.Effort, in.Options.MinSpotAlternatives = effort, 1
+		other, err := soundPlan(in)
+		if err != nil {
+			return fmt.Errorf("with effort %d: %w", effort, err)
+		}
+		if other.Cost < plan.LowerBound && maps.Equal(poolWeights(in, other), poolWeights(in, plan)) {
+			return fmt.Errorf("with effort %d, a plan is cheaper than the bound:\n%s", effort, randomcluster.DescribePlan(other))
+		}
+	}
+	return nil
+}
+
+// poolWeights maps the pods that a plan's bound covers to the weights of their pools.
+func poolWeights(in packing.Input, plan *packing.Plan) map[types.NamespacedName]int {
+	pools := lo.KeyBy(in.Pools, func(pool packing.Pool) string { return pool.Name })
+	weights := map[types.NamespacedName]int{}
+	for _, node := range plan.Nodes {
+		for _, pod := range node.Pods {
+			if node.Offering.CapacityType != instancetypes.Reserved {
+				weights[plancheck.Key(pod)] = pools[node.Pool].Weight
+			}
+		}
+	}
+	return weights
 }
 
 func podNames(pods []*corev1.Pod) sets.Set[string] {
