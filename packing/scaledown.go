@@ -67,6 +67,10 @@ type ScaleDownOptions struct {
 	UnhealthyAfter time.Duration
 	// ConsolidateJobs lets consolidation evict pods that run to completion.
 	ConsolidateJobs bool
+	// AvoidTightFits forgoes every consolidation in which the scheduler, by not
+	// following the plan, is likely to leave a pod waiting for one more node. Without
+	// it they are a last resort, while a fresh plan would save a tenth or more.
+	AvoidTightFits bool
 }
 
 // ScaleDownPlan says which nodes to give back. Every node of ours is in one

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -89,20 +90,21 @@ func (n *shrinkNode) findPoolDrift() string {
 			return fmt.Sprintf("pool %s has label %s=%s", n.pool.Name, key, n.pool.Labels[key])
 		}
 	}
+	var faults []string
 	for _, want := range n.pool.Taints {
 		same := func(have corev1.Taint) bool { return have.MatchTaint(&want) && have.Value == want.Value }
 		if !slices.ContainsFunc(n.Spec.Taints, same) {
-			return fmt.Sprintf("pool %s has taint %s", n.pool.Name, want.ToString())
+			faults = append(faults, fmt.Sprintf("pool %s has taint %s", n.pool.Name, want.ToString()))
 		}
 	}
 	for _, requirement := range n.pool.Requirements {
 		value, present := n.label(requirement.Key)
 		// With no catalog entry, a label that is missing may be one that only the catalog has.
 		if (present || n.offering != nil) && !requirement.Allows(value, present) {
-			return fmt.Sprintf("pool %s requires %s", n.pool.Name, requirement)
+			faults = append(faults, fmt.Sprintf("pool %s requires %s", n.pool.Name, requirement))
 		}
 	}
-	return ""
+	return lo.Min(faults)
 }
 
 // label falls back on what the node's type and offering imply, since not every

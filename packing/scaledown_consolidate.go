@@ -5,11 +5,7 @@ import (
 	"context"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/fleetpack/fleetpack/instancetypes"
-	"github.com/fleetpack/fleetpack/internal/eviction"
 	"github.com/fleetpack/fleetpack/packing/internal/rehearsal"
 )
 
@@ -18,8 +14,11 @@ import (
 type shrinkSearch struct {
 	*shrinker
 	// queue has the most wasteful node first.
-	queue []*shrinkNode
-	plans int
+	queue  []*shrinkNode
+	plans  int
+	shapes map[shrinkMarket][]rehearsal.Shape
+	// tight holds the small trials that failed only their rehearsal.
+	tight []*shrinkTrial
 }
 
 // shrinkMaxNodes is the most nodes that one consolidation replaces.
@@ -31,11 +30,11 @@ func (s *shrinker) consolidate(ctx context.Context) error {
 		stays := func(b Blocker) bool { return b.Code != BlockedTooSoon && b.Code != BlockedBudget }
 		n.closed = n.closed || n.reason == DisruptionEmpty && !slices.ContainsFunc(n.blockers, stays)
 	}
-	search := &shrinkSearch{shrinker: s, queue: s.candidates(DisruptionUnderutilized)}
+	search := &shrinkSearch{shrinker: s, queue: s.candidates(DisruptionUnderutilized), shapes: map[shrinkMarket][]rehearsal.Shape{}}
 	search.rank()
 	// Small clusters are cheap to plan, and are searched harder.
 	search.plans = min(max(100_000/(len(s.world.pods)+1), 16), 64)
-	for _, stage := range []func(context.Context) error{search.many, search.singles, search.pairs} {
+	for _, stage := range []func(context.Context) error{search.many, search.singles, search.pairs, search.venture} {
 		if err := stage(ctx); err != nil {
 			return err
 		}
@@ -47,52 +46,17 @@ func (s *shrinker) consolidate(ctx context.Context) error {
 // rank sorts the queue by how much of each node's price its pods need, were they
 // charged only for their share of the type that suits them best.
 func (s *shrinkSearch) rank() {
-	type market struct {
-		pool         *shrinkPool
-		architecture instancetypes.Architecture
-		capacityType instancetypes.CapacityType
-	}
-	rates := map[market][]shrinkRate{}
-	needed := make(map[*shrinkNode]instancetypes.Price, len(s.queue))
+	needed := make(map[*shrinkNode]int64, len(s.queue))
 	for _, n := range s.queue {
-		key := market{n.pool, n.instanceType.Architecture(), n.offering.CapacityType}
-		if _, known := rates[key]; !known {
-			rates[key] = n.rates()
-		}
-		least := n.price() * instancetypes.Price(n.used.Share(rehearsal.SizeOf(n.Status.Allocatable)))
-		for _, rate := range rates[key] {
-			least = min(least, rate.price*instancetypes.Price(n.used.Share(rate.size)))
-		}
-		needed[n] = least / max(n.price(), 1)
+		own := rehearsal.Shape{Size: rehearsal.SizeOf(n.Status.Allocatable), Price: int64(n.price())}
+		shapes := s.shapesLike(n.pool, n.instanceType, n.offering.CapacityType)
+		worth := min(rehearsal.Worth(shapes, n.used), rehearsal.Worth([]rehearsal.Shape{own}, n.used))
+		needed[n] = worth * rehearsal.Whole / max(own.Price, 1)
 		if n.price() == 0 {
 			needed[n] = 2 * rehearsal.Whole
 		}
 	}
 	slices.SortStableFunc(s.queue, func(a, b *shrinkNode) int { return cmp.Compare(needed[a], needed[b]) })
-}
-
-type shrinkRate struct {
-	size  rehearsal.Size
-	price instancetypes.Price
-}
-
-// rates lists the types of the node's kind that its pool could launch.
-func (n *shrinkNode) rates() []shrinkRate {
-	var rates []shrinkRate
-	for _, t := range n.pool.types {
-		if t.Architecture() != n.instanceType.Architecture() || t.Burstable || t.Exclusion != nil {
-			continue
-		}
-		ruledOut := func(r instancetypes.Requirement) bool {
-			value, present := t.Labels[r.Key]
-			return present && !r.Allows(value, true)
-		}
-		i := slices.IndexFunc(t.Offerings, func(o instancetypes.Offering) bool { return o.CapacityType == n.offering.CapacityType })
-		if i >= 0 && !slices.ContainsFunc(n.pool.Requirements, ruledOut) {
-			rates = append(rates, shrinkRate{rehearsal.SizeOf(t.Allocatable), t.Offerings[i].Price})
-		}
-	}
-	return rates
 }
 
 // many replaces the head of the queue, as often as that pays. It leaves a part of
@@ -177,71 +141,4 @@ func (s *shrinkSearch) offer(ctx context.Context, nodes ...*shrinkNode) error {
 		nodes[0].keep(DisruptionUnderutilized, trial.blockers...)
 	}
 	return nil
-}
-
-// weigh makes a trial that saves the minimum and leaves the scheduler enough room.
-// If the gaps on other nodes are too tight for that, it tries new nodes alone.
-func (s *shrinkSearch) weigh(ctx context.Context, nodes []*shrinkNode) (*shrinkTrial, error) {
-	var tight *shrinkTrial
-	for _, newOnly := range []bool{false, true} {
-		s.plans--
-		trial, err := s.try(ctx, nodes, DisruptionUnderutilized, newOnly)
-		if err != nil {
-			return nil, err
-		}
-		if len(trial.blockers) == 0 {
-			s.secureSaving(trial)
-		}
-		if len(trial.blockers) > 0 {
-			return cmp.Or(tight, trial), nil
-		}
-		pod := s.rehearse(trial)
-		if pod == nil {
-			return trial, nil
-		}
-		trial.block(BlockedNoRoom, "the pods fit so tightly that the scheduler could leave pod %s without room", eviction.Name(pod))
-		trial.blockers[0].Pod = pod
-		if tight = cmp.Or(tight, trial); len(trial.Existing) == 0 {
-			break
-		}
-	}
-	return tight, nil
-}
-
-// rehearse returns a pod that the scheduler might strand. A node would be bought
-// for it, which could undo the saving and start the same consolidation again.
-func (s *shrinker) rehearse(t *shrinkTrial) *corev1.Pod {
-	var hosts []rehearsal.Host
-	planned := map[types.NamespacedName]int{}
-	host := func(node *corev1.Node, allocatable corev1.ResourceList, used rehearsal.Size, pods []*corev1.Pod) {
-		for _, pod := range pods {
-			planned[eviction.Name(pod)] = len(hosts)
-		}
-		hosts = append(hosts, rehearsal.Host{Node: node, Allocatable: rehearsal.SizeOf(allocatable), Used: used})
-	}
-	arriving := map[string][]*corev1.Pod{}
-	for _, existing := range t.Existing {
-		arriving[existing.Name] = existing.Pods
-	}
-	for _, n := range s.nodes {
-		if n.open() && !slices.Contains(t.nodes, n) {
-			host(n.Node, n.Status.Allocatable, n.used, arriving[n.Name])
-		}
-	}
-	for _, node := range t.Replacements {
-		daemons := rehearsal.SizeOf(node.Requested)
-		for _, pod := range node.Pods {
-			daemons = daemons.Minus(rehearsal.Requests(pod))
-		}
-		host(s.standIn(node.launching("")), node.InstanceType.Allocatable, daemons, node.Pods)
-	}
-	var guests []rehearsal.Guest
-	for _, n := range t.nodes {
-		for _, pod := range n.evicted {
-			if at, moves := planned[eviction.Name(pod)]; moves {
-				guests = append(guests, rehearsal.Guest{Pod: pod, Size: rehearsal.Requests(pod), Planned: at})
-			}
-		}
-	}
-	return rehearsal.Stranded(hosts, guests)
 }

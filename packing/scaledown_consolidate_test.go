@@ -185,6 +185,7 @@ func TestScaleDownTrimsAlternatives(t *testing.T) {
 
 func TestScaleDownLeavesTheSchedulerRoom(t *testing.T) {
 	e := newEstate()
+	e.Options.AvoidTightFits = true
 	e.node("n", "medium", 1000, 3000)
 	for name, taken := range map[string]int64{"gap3": 5000, "gap1": 7000} {
 		e.node(name, "large", taken)
@@ -192,8 +193,15 @@ func TestScaleDownLeavesTheSchedulerRoom(t *testing.T) {
 	}
 	assert.Equal(t, []packing.BlockerCode{packing.BlockedNoRoom}, e.blocked(t, "n"), "the small pod would take the large gap")
 
+	e.Options.AvoidTightFits = false
+	require.Equal(t, []string{"Underutilized n"}, e.proposed(t), "a last resort")
+	assert.Contains(t, e.decide(t).Proposals[0].Message, "tight fit")
+
 	e.sell("bargain", 4, 12, instancetypes.OnDemand)
-	assert.Equal(t, []string{"Underutilized n -> bargain"}, e.proposed(t))
+	require.Len(t, e.decide(t).Proposals, 1)
+	assert.NotContains(t, e.decide(t).Proposals[0].Message, "tight fit")
+	assert.Len(t, e.decide(t).Proposals[0].Replacements, 1, "a safe move comes first, though it saves less")
+	assert.Empty(t, e.decide(t).Proposals[0].Replacements[0].Request)
 }
 
 func TestScaleDownProposalsShareNothing(t *testing.T) {

@@ -108,7 +108,7 @@ func (s *shrinker) replace(ctx context.Context, queue []*shrinkNode, reason Disr
 		if len(batch) == 0 {
 			break
 		}
-		trial, err := s.try(ctx, batch, reason, false)
+		trial, err := s.try(ctx, batch, reason)
 		if err != nil {
 			return err
 		}

@@ -145,7 +145,7 @@ func (s *shrinker) recheckRoom(ctx context.Context, t *shrinkTrial, proposal Pro
 	for _, n := range s.find(ids) {
 		n.closed, n.starting, n.warming = false, false, false
 	}
-	input := s.trialInput(t.nodes, false)
+	input := s.trialInput(t.nodes)
 	input.Launching, input.Assignments = launching, map[types.NamespacedName]string{}
 	proposal.assign(input.Assignments, ids)
 	plan, err := Pack(ctx, input)

@@ -19,9 +19,8 @@ type shrinkTrial struct {
 	blockers []Blocker
 }
 
-// trialInput returns the world with the nodes leaving. With newOnly, their pods
-// may not use the room on other nodes.
-func (s *shrinker) trialInput(nodes []*shrinkNode, newOnly bool) Input {
+// trialInput returns the world with the nodes leaving.
+func (s *shrinker) trialInput(nodes []*shrinkNode) Input {
 	input := Input{
 		Cluster: s.input.Cluster, Pools: s.input.Pools, InstanceTypes: s.world.types,
 		Owner: s.input.Owner, Now: s.input.Now, Options: s.input.Options,
@@ -30,7 +29,7 @@ func (s *shrinker) trialInput(nodes []*shrinkNode, newOnly bool) Input {
 	input.Cluster.Nodes = append(make([]*corev1.Node, 0, len(s.nodes)+len(s.world.coming)), s.world.coming...)
 	for _, n := range s.nodes {
 		if !n.departed() {
-			input.Cluster.Nodes = append(input.Cluster.Nodes, n.view(newOnly || !n.open()))
+			input.Cluster.Nodes = append(input.Cluster.Nodes, n.view(!n.open()))
 		}
 	}
 	for _, n := range nodes {
@@ -41,14 +40,14 @@ func (s *shrinker) trialInput(nodes []*shrinkNode, newOnly bool) Input {
 
 func (n *shrinkNode) open() bool { return !n.closed && !n.starting && !n.warming }
 
-// try plans where the nodes' pods would go.
-func (s *shrinker) try(ctx context.Context, nodes []*shrinkNode, reason DisruptionReason, newOnly bool) (*shrinkTrial, error) {
+// try plans where the nodes' pods would go, with any extra nodes bought first.
+func (s *shrinker) try(ctx context.Context, nodes []*shrinkNode, reason DisruptionReason, extra ...NodeRequest) (*shrinkTrial, error) {
 	trial := s.newTrial(nodes, reason)
 	if !trial.needsPlan() {
 		return trial, nil
 	}
-	input := s.trialInput(nodes, newOnly)
-	input.NodeRequests = trial.requests()
+	input := s.trialInput(nodes)
+	input.NodeRequests = append(trial.requests(), extra...)
 	plan, err := Pack(ctx, input)
 	if err != nil {
 		return nil, err
@@ -145,7 +144,7 @@ func (t *shrinkTrial) blames(n *shrinkNode) bool {
 // accept makes the trial a proposal, and a part of the world.
 func (s *shrinker) accept(t *shrinkTrial) {
 	t.tally()
-	s.proposals = append(s.proposals, t.Proposal)
+	s.proposals, s.world.shrunk = append(s.proposals, t.Proposal), true
 	for _, n := range t.nodes {
 		n.proposed, n.closed = true, true
 		s.quota.charge(n)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -32,10 +33,18 @@ type shrinkWorld struct {
 	// with topology rules that reach beyond a node. Room can be set aside, but
 	// such rules hold for only one outcome, so that proposal must be the only move.
 	moved, tangled bool
+	// shrunk is true once there is any proposal. Even an empty node has daemons,
+	// which a pod with affinity may be counting on.
+	shrunk bool
 }
 
 func (w *shrinkWorld) defers(n *shrinkNode, reason DisruptionReason) bool {
-	return n.needsPlan(reason) && (w.tangled || w.moved && n.tangled())
+	return n.needsPlan(reason) && (w.tangled || w.moved && n.tangled()) || w.shrunk && slices.ContainsFunc(n.evicted, shrinkNeedsPartner)
+}
+
+func shrinkNeedsPartner(pod *corev1.Pod) bool {
+	affinity := pod.Spec.Affinity
+	return affinity != nil && affinity.PodAffinity != nil && len(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0
 }
 
 func (n *shrinkNode) needsPlan(reason DisruptionReason) bool {
@@ -47,8 +56,7 @@ func (n *shrinkNode) tangled() bool {
 		hard := func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable != corev1.ScheduleAnyway }
 		wide := func(t corev1.PodAffinityTerm) bool { return t.TopologyKey != corev1.LabelHostname }
 		affinity := pod.Spec.Affinity
-		return slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, hard) ||
-			affinity != nil && affinity.PodAffinity != nil && len(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0 ||
+		return slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, hard) || shrinkNeedsPartner(pod) ||
 			affinity != nil && affinity.PodAntiAffinity != nil && slices.ContainsFunc(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, wide)
 	})
 }
@@ -63,17 +71,25 @@ func (n *shrinkNode) view(closed bool) *corev1.Node {
 		return n.Node
 	}
 	if n.shut == nil {
-		n.shut = shrinkShut(n.Node)
+		n.shut = shrinkFull(n.Node)
+		// Spreads do not wait for a node with this taint. If they did, two nodes in a
+		// zone that their pool has left could each keep the other for ever.
+		if n.drift != "" || n.starting {
+			n.shut.Spec.Taints = append(slices.Clip(n.Spec.Taints), corev1.Taint{Key: nodelabels.LeavingTaint, Effect: corev1.TaintEffectPreferNoSchedule})
+		}
 	}
 	return n.shut
 }
 
-// shrinkShut returns a copy of the node that Pack gives no pod, whatever the pod
-// tolerates. The taint is a soft one, so that spreads count the node as before.
-func shrinkShut(node *corev1.Node) *corev1.Node {
-	shut := *node
-	shut.Spec.Taints = append(slices.Clip(node.Spec.Taints), corev1.Taint{Key: nodelabels.LeavingTaint, Effect: corev1.TaintEffectPreferNoSchedule})
-	return &shut
+// shrinkFull returns a copy of the node with no room for a pod. It still counts for
+// topology and limits, and is too old for Pack to expect more of it.
+func shrinkFull(node *corev1.Node) *corev1.Node {
+	full := *node
+	full.CreationTimestamp = metav1.Unix(1, 0)
+	full.Status.Allocatable = corev1.ResourceList{}
+	maps.Copy(full.Status.Allocatable, node.Status.Allocatable)
+	full.Status.Allocatable[corev1.ResourcePods] = resource.Quantity{}
+	return &full
 }
 
 // settle builds the world, by planning the pods that need room whatever we decide.
@@ -142,7 +158,7 @@ func (s *shrinker) expect(existing []ExistingNode, nodes []Node) {
 				}
 			}
 		}
-		s.world.coming = append(s.world.coming, shrinkShut(node))
+		s.world.coming = append(s.world.coming, shrinkFull(node))
 		s.expectPods(node.Name, planned.Pods)
 		s.world.reserve(planned)
 	}
@@ -167,11 +183,11 @@ func (s *shrinker) expectLaunching(launching LaunchingNode) {
 		node.Name = n.Name
 		node.Labels[corev1.LabelHostname] = n.Name
 		maps.Copy(node.Labels, n.Labels)
-		n.shut = shrinkShut(node)
+		n.shut = shrinkFull(node)
 		return
 	}
 	s.world.standIns[launching.ProviderID] = node.Name
-	s.world.coming = append(s.world.coming, shrinkShut(node))
+	s.world.coming = append(s.world.coming, shrinkFull(node))
 }
 
 func (n Node) launching(id string) LaunchingNode {
@@ -187,6 +203,7 @@ func (s *shrinker) standIn(launching LaunchingNode) *corev1.Node {
 	if launching.InstanceType != nil {
 		maps.Copy(labels, launching.InstanceType.Labels)
 		maps.Copy(node.Status.Capacity, launching.InstanceType.Capacity)
+		node.Status.Allocatable = launching.InstanceType.Allocatable
 		for _, key := range []string{corev1.LabelTopologyZone, instancetypes.LabelZoneID, instancetypes.LabelCapacityType, instancetypes.LabelReservationID} {
 			if value, present := shrinkLabel(launching.InstanceType, launching.Offering, key); present {
 				labels[key] = value

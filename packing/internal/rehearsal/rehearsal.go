@@ -8,6 +8,7 @@ package rehearsal
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,6 +40,11 @@ func (s Size) Plus(t Size) Size {
 // Minus returns the difference.
 func (s Size) Minus(t Size) Size {
 	return Size{s.MilliCPU - t.MilliCPU, s.Memory - t.Memory, s.Pods - t.Pods}
+}
+
+// Within reports whether no amount exceeds that of t.
+func (s Size) Within(t Size) bool {
+	return s.MilliCPU <= t.MilliCPU && s.Memory <= t.Memory && s.Pods <= t.Pods
 }
 
 // Whole is the share of a size in itself.
@@ -94,38 +100,60 @@ func (g *guest) suits(node *corev1.Node) bool {
 	return matches
 }
 
-// Stranded returns a pod that finds no room, or nil. It tries the pods in the
-// given order, in reverse, and smallest first, which is the hardest.
-func Stranded(hosts []Host, guests []Guest) *corev1.Pod {
-	queue := make([]guest, len(guests))
-	for i, g := range guests {
-		queue[i] = guest{g, nodeaffinity.GetRequiredNodeAffinity(g.Pod)}
-	}
+// Drain is a set of pods, in several orders in which they might arrive.
+type Drain struct{ orders [][]*guest }
+
+// NewDrain orders the pods smallest first, which is the hardest, as given, in
+// reverse, and in two fixed shuffles.
+func NewDrain(guests []Guest) Drain {
 	var total Size
-	for _, g := range guests {
-		total = total.Plus(g.Size)
-	}
-	if pod := play(hosts, queue); pod != nil {
-		return pod
-	}
-	slices.Reverse(queue)
-	if pod := play(hosts, queue); pod != nil {
-		return pod
+	forward := make([]*guest, len(guests))
+	for i, g := range guests {
+		total, forward[i] = total.Plus(g.Size), &guest{g, nodeaffinity.GetRequiredNodeAffinity(g.Pod)}
 	}
 	weight := func(s Size) int64 { return share(s.MilliCPU, total.MilliCPU) + share(s.Memory, total.Memory) }
-	slices.SortStableFunc(queue, func(a, b guest) int { return cmp.Compare(weight(a.Size), weight(b.Size)) })
-	return play(hosts, queue)
+	rising, backward := slices.Clone(forward), slices.Clone(forward)
+	slices.SortStableFunc(rising, func(a, b *guest) int { return cmp.Compare(weight(a.Size), weight(b.Size)) })
+	slices.Reverse(backward)
+	drain := Drain{[][]*guest{rising, forward, backward}}
+	for seed := range uint64(2) {
+		mixed := slices.Clone(forward)
+		rand.New(rand.NewPCG(seed, 0)).Shuffle(len(mixed), func(i, j int) { mixed[i], mixed[j] = mixed[j], mixed[i] })
+		drain.orders = append(drain.orders, mixed)
+	}
+	return drain
+}
+
+// Stranded returns a pod that finds no room in one of the orders, or nil.
+func (d Drain) Stranded(hosts []Host) *corev1.Pod {
+	for _, queue := range d.orders {
+		if left := play(hosts, queue); len(left) > 0 {
+			return left[0].Pod
+		}
+	}
+	return nil
+}
+
+// Shortfalls returns, for each order, the total size of the pods that find no room.
+func (d Drain) Shortfalls(hosts []Host) []Size {
+	totals := make([]Size, len(d.orders))
+	for i, queue := range d.orders {
+		for _, g := range play(hosts, queue) {
+			totals[i] = totals[i].Plus(g.Size)
+		}
+	}
+	return totals
 }
 
 // sample is how many suitable nodes are compared for a pod. The scheduler also
 // stops early in a large cluster, and goes on from there for the next pod.
 const sample = 100
 
-func play(hosts []Host, queue []guest) *corev1.Pod {
+// play returns the pods that find no room.
+func play(hosts []Host, queue []*guest) (left []*guest) {
 	hosts = slices.Clone(hosts)
 	next := 0
-	for i := range queue {
-		g := &queue[i]
+	for _, g := range queue {
 		var best *Host
 		var least int64
 		for seen, found := 0, 0; seen < len(hosts) && found < sample; seen++ {
@@ -140,9 +168,10 @@ func play(hosts []Host, queue []guest) *corev1.Pod {
 			}
 		}
 		if best == nil {
-			return g.Pod
+			left = append(left, g)
+		} else {
+			best.Used = best.Used.Plus(g.Size)
 		}
-		best.Used = best.Used.Plus(g.Size)
 	}
-	return nil
+	return left
 }

@@ -19,20 +19,46 @@ func TestStranded(t *testing.T) {
 		pod := fake.Workload{MilliCPU: milliCPU}.Pods(1)[0]
 		return rehearsal.Guest{Pod: pod, Size: rehearsal.Requests(pod), Planned: planned}
 	}
+	stranded := func(hosts []rehearsal.Host, guests []rehearsal.Guest) *corev1.Pod {
+		return rehearsal.NewDrain(guests).Stranded(hosts)
+	}
 	guests := []rehearsal.Guest{guest(3000, 0), guest(1000, 1)}
-	assert.Same(t, guests[0].Pod, rehearsal.Stranded([]rehearsal.Host{host(3000), host(1000)}, guests))
-	assert.Nil(t, rehearsal.Stranded([]rehearsal.Host{host(4000), host(1000)}, guests))
+	assert.Same(t, guests[0].Pod, stranded([]rehearsal.Host{host(3000), host(1000)}, guests))
+	assert.Nil(t, stranded([]rehearsal.Host{host(4000), host(1000)}, guests))
 
 	hosts := []rehearsal.Host{host(3000), host(1000)}
 	hosts[0].Node.Spec.Taints = []corev1.Taint{{Key: "big", Effect: corev1.TaintEffectNoSchedule}}
-	assert.Nil(t, rehearsal.Stranded(hosts, guests), "the small pod cannot take a gap that it does not tolerate")
+	assert.Nil(t, stranded(hosts, guests), "the small pod cannot take a gap that it does not tolerate")
 
 	hosts[0] = host(3000)
 	guests[1].Pod.Spec.NodeSelector = map[string]string{"size": "small"}
-	assert.Nil(t, rehearsal.Stranded(hosts, guests), "nor one that it does not select")
+	assert.Nil(t, stranded(hosts, guests), "nor one that it does not select")
 }
 
 func TestShare(t *testing.T) {
 	total := rehearsal.Size{MilliCPU: 4000, Memory: 1 << 40, Pods: 100}
 	assert.EqualValues(t, rehearsal.Whole/2, total.Minus(rehearsal.Size{MilliCPU: 3000, Memory: 1 << 39, Pods: 99}).Share(total))
+}
+
+func TestMixes(t *testing.T) {
+	shape := func(cpus, price int64) rehearsal.Shape {
+		return rehearsal.Shape{Size: rehearsal.Size{MilliCPU: cpus * 1000, Memory: 1 << 30, Pods: 10}, Price: price}
+	}
+	small, large := shape(2, 10), shape(8, 32)
+	shapes := rehearsal.Frontier([]rehearsal.Shape{shape(4, 40), large, small})
+	assert.Equal(t, []rehearsal.Shape{small, large}, shapes)
+	assert.EqualValues(t, 16, rehearsal.Worth(shapes, rehearsal.Size{MilliCPU: 4000}))
+
+	daemons, need := rehearsal.Size{MilliCPU: 500}, rehearsal.Size{MilliCPU: 9000}
+	mixes := rehearsal.Mixes(shapes, daemons, need, 64)
+	assert.EqualValues(t, 42, mixes[0].Price)
+	assert.ElementsMatch(t, []rehearsal.Part{{Size: small.Size, Count: 1}, {Size: large.Size, Count: 1}}, mixes[0].Parts)
+	assert.Empty(t, rehearsal.Mixes(shapes, daemons, need, 41))
+}
+
+func TestShortfalls(t *testing.T) {
+	size := rehearsal.Size{MilliCPU: 1000, Pods: 1}
+	guest := rehearsal.Guest{Pod: &corev1.Pod{}, Size: size}
+	shortfalls := rehearsal.NewDrain([]rehearsal.Guest{guest, guest}).Shortfalls([]rehearsal.Host{{Allocatable: size}})
+	assert.Equal(t, []rehearsal.Size{size, size, size, size, size}, shortfalls)
 }
