@@ -138,15 +138,20 @@ func shortfall(estimate, actual corev1.ResourceList) corev1.ResourceList {
 	return short
 }
 
-// sizeKey groups the types of a class that have the same nominal CPU and memory.
-type sizeKey struct{ class, cpu, memory string }
+// sizeKey groups the types of a class that nominally have as much of one resource.
+type sizeKey struct {
+	class    string
+	resource corev1.ResourceName
+	size     string
+}
 
-func sizeOf(class string, t *instancetypes.InstanceType) sizeKey {
-	cpu, memory := t.Labels[instancetypes.LabelCPU], t.Labels[instancetypes.LabelMemory]
-	if cpu == "" || memory == "" {
-		cpu, memory = t.Capacity.Cpu().String(), t.Capacity.Memory().String()
+func sizeOf(class string, t *instancetypes.InstanceType, name corev1.ResourceName) sizeKey {
+	// The capacity in memory is itself an estimate, which differs by architecture.
+	if nominal := t.Labels[instancetypes.LabelMemory]; name == corev1.ResourceMemory && nominal != "" {
+		return sizeKey{class, name, nominal}
 	}
-	return sizeKey{class, cpu, memory}
+	capacity := t.Capacity[name]
+	return sizeKey{class, name, capacity.String()}
 }
 
 // applyLessons replaces the estimates. A type that has had no node yet is taken to
@@ -160,34 +165,35 @@ func (r *round) applyLessons() {
 			t := &corrected[i]
 			if l, known := r.learned[typeKey{class, t.Name}]; known {
 				t.Allocatable = l.allocatable
-			} else if short := lacks[sizeOf(class, t)]; len(short) > 0 {
-				t.Allocatable = reduced(t.Allocatable, short)
+			} else if len(lacks) > 0 {
+				t.Allocatable = reduced(class, t, lacks)
 			}
 		}
 		r.types[class] = corrected
 	}
 }
 
-func (r *round) shortfallsBySize() map[sizeKey]corev1.ResourceList {
-	lacks := map[sizeKey]corev1.ResourceList{}
+func (r *round) shortfallsBySize() map[sizeKey]resource.Quantity {
+	lacks := map[sizeKey]resource.Quantity{}
 	for key, l := range r.learned {
-		if t := r.typeByName[key]; t != nil {
-			short := shortfall(l.estimate, l.allocatable)
-			// Pod and device counts differ within a size.
-			maps.DeleteFunc(short, func(name corev1.ResourceName, _ resource.Quantity) bool {
-				return isDevice(name) || name == corev1.ResourcePods
-			})
-			size := sizeOf(key.class, t)
-			lacks[size] = largest(lacks[size], short)
+		t := r.typeByName[key]
+		for name, amount := range shortfall(l.estimate, l.allocatable) {
+			// Pods and devices hang on the type's own hardware.
+			if t == nil || isDevice(name) || name == corev1.ResourcePods {
+				continue
+			}
+			if size := sizeOf(key.class, t, name); amount.Cmp(lacks[size]) > 0 {
+				lacks[size] = amount
+			}
 		}
 	}
 	return lacks
 }
 
-func reduced(list, by corev1.ResourceList) corev1.ResourceList {
-	rest := list.DeepCopy()
-	for name, amount := range by {
-		if quantity, listed := rest[name]; listed && quantity.Cmp(amount) > 0 {
+func reduced(class string, t *instancetypes.InstanceType, lacks map[sizeKey]resource.Quantity) corev1.ResourceList {
+	rest := t.Allocatable.DeepCopy()
+	for name, quantity := range rest {
+		if amount, short := lacks[sizeOf(class, t, name)]; short && quantity.Cmp(amount) > 0 {
 			quantity.Sub(amount)
 			rest[name] = quantity
 		}

@@ -55,8 +55,11 @@ type machine struct {
 
 	podsDigest    uint64
 	podsChangedAt time.Time
-	keep          backoff
-	keepReason    string
+	// keep is the rest after a retirement was called off.
+	keep       backoff
+	keepReason string
+	// settledUntil is how long the machine's pods are not moved to save money.
+	settledUntil time.Time
 
 	retirement *retirement
 	drainedAt  time.Time

@@ -185,6 +185,13 @@ func TestStrandedPodsDoNotCauseFlapping(t *testing.T) {
 	assert.True(t, slices.ContainsFunc(kept, func(node packing.KeptNode) bool {
 		return node.Name == w.nodes[1].Name && node.Blockers[0].Code == packing.BlockedVeto
 	}), "%+v", kept)
+	stranded := w.nodes[1].Name
+	require.NoError(t, w.cloud.Revise("linux", instancetypes.AspectImage))
+	w.run(2 * time.Minute)
+	assert.Nil(t, w.node(stranded), "it still drifts")
+	w.pods = nil
+	w.run(time.Minute)
+	assert.Zero(t, w.instances(), "it still goes when it is empty")
 }
 
 func TestDriftRollsAPoolWithinItsBudget(t *testing.T) {
@@ -296,6 +303,35 @@ func TestDrain(t *testing.T) {
 		w.requireAtRest()
 		assert.LessOrEqual(t, w.evictions, 3)
 	})
+}
+
+func TestTheGracePeriodEndsADrainThatCannotFinish(t *testing.T) {
+	w := released(t, time.Minute, func([]*corev1.Pod) {})
+	w.now = w.now.Add(time.Minute)
+	assert.Equal(t, provisioning.DisruptionReleased, w.provision().Actions.Terminate[0].Reason)
+}
+
+func TestANodeThatIsBeingDeletedIsDrained(t *testing.T) {
+	w := newWorld(t, provisioning.Options{})
+	w.add(web(1000), 1)
+	w.run(time.Minute)
+	w.edit(w.nodes[0].Name, func(node *corev1.Node) { node.DeletionTimestamp = new(metav1.NewTime(w.now)) })
+	w.run(time.Minute)
+	assert.Equal(t, string(provisioning.DisruptionNodeDeleted), w.eventsOf(provisioning.EventTerminated)[0].Reason)
+	assert.Len(t, w.podsOn(w.nodes[1].Name), 1)
+}
+
+func TestAnInstanceThatIsListedAgainIsNotGone(t *testing.T) {
+	w := newWorld(t, provisioning.Options{})
+	w.add(web(1000), 1)
+	w.run(2 * time.Minute)
+	w.edit(w.nodes[0].Name, func(node *corev1.Node) { setReady(node, corev1.ConditionUnknown, w.now) })
+	w.cloud.LagListing(time.Hour)
+	w.provision()
+	w.now = w.now.Add(time.Minute)
+	require.Len(t, w.provision().Actions.DeleteNodes, 1)
+	w.cloud.Heal()
+	assert.Zero(t, w.provision().Actions)
 }
 
 func TestAJobThatSlipsInIsNotKilledToSaveMoney(t *testing.T) {

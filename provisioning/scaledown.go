@@ -1,6 +1,7 @@
 package provisioning
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -32,8 +33,8 @@ type movedWorkload struct {
 func (r *round) keepIfStranded(m *machine, pods []*corev1.Pod) {
 	for _, pod := range pods {
 		if w := r.moved[controllerOf(pod)]; w != nil && pod.Spec.NodeName == "" && !r.elapsed(w.at, strandedWindow) {
-			if w.stranded.strike(r.now, strandedRests()); w.stranded.until.After(m.keep.until) {
-				m.keep.until, m.keepReason = w.stranded.until, "it was launched for pods that a consolidation left without room"
+			if w.stranded.strike(r.now, strandedRests()); w.stranded.until.After(m.settledUntil) {
+				m.settledUntil = w.stranded.until
 			}
 		}
 	}
@@ -110,23 +111,14 @@ func (r *round) scaleDownInput() packing.ScaleDownInput {
 		revisions[name] = revisionOf(pool)
 	}
 	for node, m := range r.machineOf {
-		facts := packing.NodeFacts{LaunchedAt: m.bornAt, PodsChangedAt: m.podsChangedAt, Veto: r.callersVeto(m)}
+		facts := packing.NodeFacts{
+			LaunchedAt: m.bornAt, PodsChangedAt: m.podsChangedAt, Request: requests[m.intent.request],
+			PoolChanged: m.intent.poolRevision != "" && revisions[m.pool] != "" && m.intent.poolRevision != revisions[m.pool],
+		}
 		if m.instance != nil {
 			facts.NodeClass, facts.Revision = m.instance.NodeClass, m.instance.Revision
 		}
-		if pool := r.pools[m.pool]; pool != nil && m.intent.poolRevision != "" {
-			facts.PoolChanged = m.intent.poolRevision != revisions[m.pool]
-		}
-		facts.Request = requests[m.intent.request]
-		switch {
-		case facts.Veto != "":
-		case m.instance == nil:
-			facts.Veto = "its instance has not been listed"
-		case m.intent.request != "" && facts.Request == nil:
-			facts.Veto = fmt.Sprintf("it is ensured under the key %q, and has not been released", m.intent.request)
-		case m.keep.active(r.now):
-			facts.Veto = m.keepReason
-		}
+		facts.Veto = cmp.Or(r.callersVeto(m), r.ownVeto(m, facts))
 		input.Facts[node.Name] = facts
 	}
 	order, members := r.retirements()
@@ -136,6 +128,32 @@ func (r *round) scaleDownInput() packing.ScaleDownInput {
 		}
 	}
 	return input
+}
+
+func (r *round) ownVeto(m *machine, facts packing.NodeFacts) string {
+	switch {
+	case m.instance == nil:
+		return "its instance has not been listed"
+	case m.intent.request != "" && facts.Request == nil:
+		return fmt.Sprintf("it is ensured under the key %q, and has not been released", m.intent.request)
+	case r.requestName(m.pool, m.intent.request) == "" && len(r.podsToEvict(m)) == 0:
+		return "" // The rests below spare pods and replacements, and this needs neither.
+	case m.keep.active(r.now):
+		return m.keepReason
+	case r.now.Before(m.settledUntil) && r.sound(m, facts):
+		return "it was launched for pods that a consolidation left without room"
+	}
+	return ""
+}
+
+// sound reports whether saving money is the only reason that there can be to give the node back.
+func (r *round) sound(m *machine, facts packing.NodeFacts) bool {
+	pool, instanceType := r.pools[m.pool], r.typeOf(m)
+	if pool == nil || instanceType == nil || facts.PoolChanged || !nodeReady(m.node) {
+		return false
+	}
+	life := pool.Disruption.ExpireAfter
+	return len(instanceType.Drift(facts.Revision)) == 0 && (life == 0 || !r.elapsed(m.bornAt, life))
 }
 
 func (r *round) callersVeto(m *machine) string {

@@ -257,6 +257,7 @@ func TestASmallerNodeCorrectsTheEstimate(t *testing.T) {
 	for _, name := range []string{"m1", "m2", "m3", "m4", "m5", "m6"} {
 		types = append(types, instanceType(name, 4, 20))
 	}
+	types[2].Labels[instancetypes.LabelMemory] = "15000"
 	w := newWorldOf(t, provisioning.Options{HandOver: true}, map[string][]instancetypes.InstanceType{"linux": types})
 	w.bootAs(fake.Undersized)
 	w.add(web(4000), 1)
