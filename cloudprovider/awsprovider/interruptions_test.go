@@ -92,7 +92,7 @@ func TestQueueErrors(t *testing.T) {
 // Whatever a message holds, it is read without an error and leaves the queue.
 func FuzzQueueMessage(f *testing.F) {
 	for _, body := range append([]string{
-		maintenanceOfTwo,
+		maintenanceOfTwo, "\xb9",
 		`{"source":"aws.ec2","detail-type":"EC2 Spot Instance Interruption Warning","time":"2026-09-01T00:00:00Z","detail":{"instance-id":"i-01"}}`,
 		`{"source":"aws.health","detail-type":"AWS Health Event","resources":["i-01"],"detail":{"service":"EC2","eventTypeCategory":"scheduledChange"}}`,
 	}, harmless...) {
@@ -100,7 +100,8 @@ func FuzzQueueMessage(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body string) {
 		r := newRig(t)
-		r.account.SendMessage(body)
+		// SQS takes only Unicode text.
+		r.account.SendMessage(strings.ToValidUTF8(body, "\uFFFD"))
 		notices, err := r.Interruptions(t.Context())
 		require.NoError(t, err)
 		for _, notice := range notices {
