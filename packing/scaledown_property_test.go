@@ -63,6 +63,11 @@ func (e *estate) carryOut(picks plancheck.Picks, proposals ...packing.Proposal) 
 		world := plancheck.NewWorld(input, plan, picks)
 		steps := world.Steps
 		rand.New(rand.NewPCG(attempt, 0)).Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
+		if attempt%2 == 1 {
+			slices.SortStableFunc(steps, func(a, b plancheck.Step) int {
+				return len(b.Pod.Spec.TopologySpreadConstraints) - len(a.Pod.Spec.TopologySpreadConstraints)
+			})
+		}
 		for before := -1; before != len(steps); {
 			before = len(steps)
 			steps = slices.DeleteFunc(steps, func(step plancheck.Step) bool {

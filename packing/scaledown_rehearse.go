@@ -69,7 +69,11 @@ func (s *shrinkSearch) venture(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if all.tally(); all.Saving*10 < all.price() {
+	all.tally()
+	for _, blocker := range all.blockers {
+		all.Saving -= s.byID[blocker.Node].price()
+	}
+	if all.Saving*10 < all.price() {
 		return nil
 	}
 	var best *shrinkTrial

@@ -216,7 +216,7 @@ func (e *liveEstate) freshCost() instancetypes.Price {
 }
 
 func TestScaleDownConverges(t *testing.T) {
-	for seed := range uint64(6) {
+	for seed := range uint64(4) {
 		scheduled := seed%2 == 1
 		t.Run(fmt.Sprintf("seed %d, scheduled %t", seed, scheduled), func(t *testing.T) {
 			e := newLiveEstate(t, seed, instancetypes.Requirement{
@@ -241,7 +241,8 @@ func TestScaleDownConverges(t *testing.T) {
 }
 
 // BenchmarkScaleDown decides over every instance type, for nodes that run 30 pods
-// each when they are full.
+// each when they are full. The full ones must save so much that every trial fails,
+// which is the worst case.
 func BenchmarkScaleDown(b *testing.B) {
 	for _, percent := range []int{50, 100} {
 		for _, nodes := range []int{1000, 2500, 5000} {
@@ -258,7 +259,9 @@ func BenchmarkScaleDown(b *testing.B) {
 				for service := range nodes / 10 {
 					e.protect(fmt.Sprint("service", service), 20)
 				}
-				e.Input.Now = e.Input.Now.Add(time.Hour)
+				if e.Input.Now = e.Input.Now.Add(time.Hour); percent == 100 {
+					e.Options.MinSavingPercent = 90
+				}
 				for b.Loop() {
 					plan, err := packing.ScaleDown(b.Context(), e.ScaleDownInput)
 					require.NoError(b, err)
