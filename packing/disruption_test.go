@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/fleetpack/fleetpack/packing"
 )
@@ -18,7 +19,7 @@ func TestDisruptionValidate(t *testing.T) {
 		return budget(packing.Budget{Nodes: "0", Schedule: spec, Duration: time.Hour})
 	}
 	for _, valid := range []packing.Disruption{{}, schedule("@daily"), schedule(" 0 9 * * mon-fri "), schedule("0 0 29 2 *"), budget(packing.Budget{Nodes: "100%"})} {
-		assert.NoError(t, valid.Validate())
+		require.NoError(t, valid.Validate())
 	}
 	for want, invalid := range map[string]packing.Disruption{
 		`policy "Sometimes"`:           {Consolidation: "Sometimes"},
