@@ -2,6 +2,7 @@ package packing
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/fleetpack/fleetpack/packing/internal/bitset"
@@ -30,6 +31,10 @@ type attempt struct {
 	unmetVariety map[*request]bool
 	// disruptive holds the offers whose mere presence would upset a spread.
 	disruptive *siteSet
+	// quotas, if set, limits the pods of each class in the first batch.
+	quotas []int
+	// misjudged is true once a pod has lost the new node that was bought for it.
+	misjudged bool
 	// pinned is true once a pod was given one of several domains.
 	pinned bool
 	// solved is the last problem that went to the solver, and proven its lower bound.
@@ -92,28 +97,22 @@ func (a *attempt) run(batches ...[]*class) error {
 	a.settle()
 	a.keepAssignments()
 	for _, batch := range batches {
-		for round := 0; round < maxRounds; round++ {
-			placed, barred := len(a.order), a.barredCount()
+		for round := range maxRounds {
+			placed, barred := len(a.order), maps.Clone(a.barred)
 			if err := a.buy(a.draft(batch)); err != nil {
 				return err
 			}
 			drafted := len(a.order)
 			a.settle()
-			stalled := len(a.order) <= placed && a.barredCount() == barred
+			stalled := len(a.order) <= placed && maps.Equal(a.barred, barred)
 			// Kept assignments are first verified in round 0, and what fails there deserves another.
 			if a.isComplete() || stalled && (round > 0 || len(a.order) == drafted) {
 				break
 			}
 		}
+		a.quotas = nil
 	}
 	return a.ctx.Err()
-}
-
-func (a *attempt) barredCount() (sum int) {
-	for _, sites := range a.barred {
-		sum += sites.id
-	}
-	return sum
 }
 
 // settle takes off their nodes the pods that break a rule, and gives up new
@@ -158,11 +157,11 @@ func withHostMarks(ts tallies, marks []mark) tallies {
 func (a *attempt) count(pod podID, site int) {
 	a.order = append(a.order, pod)
 	for _, m := range a.classOf[pod].marks {
-		a.census.add(m.rule, site, m.tally())
+		a.record(m.rule, site, m.tally())
 	}
 }
 
-func (c *census) add(r *rule, site int, t cutstock.Tally) {
+func (c *census) record(r *rule, site int, t cutstock.Tally) {
 	if r.kind == spread && !r.counted.Has(site) || r.column != nil && r.column.of[site] < 0 {
 		return
 	}
@@ -182,7 +181,7 @@ func (a *attempt) rewind() {
 		h.pods, h.tallies = h.pods[:0], h.tallies[:0]
 		a.occupied.Add(h.site)
 		for _, t := range a.sites[h.site].residents.tallies {
-			a.census.add(a.rules.list[t.Rule], h.site, t)
+			a.record(a.rules.list[t.Rule], h.site, t)
 		}
 	}
 }

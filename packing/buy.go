@@ -15,12 +15,10 @@ const maxPurchases = 64
 // rest keep their cells and are packed again on what is left.
 func (a *attempt) buy(lots []*lot) error {
 	for range maxPurchases {
+		lots = slices.DeleteFunc(lots, func(l *lot) bool { return len(l.pods) == 0 })
 		onSale := a.and(a.growing, a.affordable(a.left))
-		var basket basket
+		basket := newBasket(len(lots))
 		for _, l := range lots {
-			if len(l.pods) == 0 {
-				continue
-			}
 			if menu, ok := a.menuFor(a.and(l.sites, onSale), l.taste, l.size); ok {
 				basket.add(l, cutstock.Item{Size: l.size, Count: l.units(), Access: a.accessFor(menu.fits, menu.opens), Tallies: a.separating(l.tallies, true)})
 			}
@@ -30,14 +28,14 @@ func (a *attempt) buy(lots []*lot) error {
 		}
 		problem := a.problem(basket.items)
 		if len(a.left) > 0 {
-			problem.Budgets, problem.Queue = a.left, a.queue(&basket)
+			problem.Budgets, problem.Queue = a.left, a.queue(basket)
 		}
 		solution, err := cutstock.Solve(a.ctx, problem)
 		if err != nil {
 			return err
 		}
 		a.solved, a.proven = basket.items, solution.Bound
-		a.commit(&basket, solution.Patterns)
+		a.commit(basket, solution.Patterns)
 	}
 	return a.ctx.Err()
 }
@@ -66,10 +64,11 @@ type basket struct {
 	key      signature
 }
 
+func newBasket(size int) *basket {
+	return &basket{items: make([]cutstock.Item, 0, size), lots: make([][]*lot, 0, size), index: make(map[string]int, size), accesses: map[*cutstock.Access]int{}}
+}
+
 func (b *basket) add(l *lot, item cutstock.Item) {
-	if b.index == nil {
-		b.index, b.accesses = map[string]int{}, map[*cutstock.Access]int{}
-	}
 	if _, known := b.accesses[item.Access]; !known {
 		b.accesses[item.Access] = len(b.accesses)
 	}

@@ -27,7 +27,7 @@ func (a *attempt) relax() relaxation {
 		}
 	}
 	inUse, onSale := a.intern(used), a.minus(a.and(a.growing, a.affordable(a.limits)), a.reserved)
-	var b basket
+	b := newBasket(len(a.ranked))
 	counts := make([]int, len(a.levels))
 	for _, c := range a.ranked {
 		clear(counts)

@@ -75,7 +75,11 @@ func (a *attempt) draft(classes []*class) []*lot {
 		if a.ctx.Err() != nil {
 			break
 		}
-		if waiting := a.waiting(c); len(waiting) > 0 {
+		waiting := a.waiting(c)
+		if a.quotas != nil {
+			waiting = waiting[:min(max(a.quotas[c.id]-(len(c.pods)-len(waiting)), 0), len(waiting))]
+		}
+		if len(waiting) > 0 {
 			d := &drafter{judge: a.newJudge(c), draft: shared, attempt: a, waiting: waiting}
 			if d.run(); len(d.waiting) > 0 && len(c.marks) > 0 {
 				blocked = append(blocked, d)
@@ -171,6 +175,12 @@ func (d *drafter) pin(pod podID) bool {
 	}
 	best.lot.pods = append(best.lot.pods, pod)
 	d.count(pod, best.first)
+	for _, m := range d.class.marks {
+		// A spread that counts daemons must expect each pod to bring a node.
+		if m.kind == spread && m.holds && m.column != nil {
+			d.record(m.rule, best.first, d.sites[best.first].residents.tallies.of(m.rule))
+		}
+	}
 	d.offerAsGang(best.lot)
 	return true
 }

@@ -39,7 +39,7 @@ func (a *attempt) newJudge(c *class) judge {
 		if m.column == nil {
 			continue
 		}
-		for d, sites := range a.model.domains(m.column) {
+		for d, sites := range a.domains(m.column) {
 			if c.offered[i][d] || a.occupied.Meets(a.and(sites, m.counted).Set) {
 				j.domains[i] = append(j.domains[i], int32(d))
 			}

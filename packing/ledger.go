@@ -46,7 +46,7 @@ func (m *model) openLedger() {
 		if s.offering.CapacityType != instancetypes.Reserved {
 			continue
 		}
-		id := s.offering.ReservationID + " " + s.kind.InstanceType.Name + " " + s.offering.Zone
+		id := s.offering.ReservationID + " " + s.kind.Name + " " + s.offering.Zone
 		if _, known := reservations[id]; !known {
 			reservations[id], m.limits = len(m.limits), append(m.limits, unlimited)
 		}

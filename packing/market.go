@@ -23,7 +23,6 @@ type market struct {
 	// everBuyable offers could be bought for a pod if their pool were empty.
 	everBuyable *siteSet
 
-	ceilings map[*siteSet]vector
 	accesses map[[2]*siteSet]*cutstock.Access
 	narrow   map[*siteSet]*siteSet
 }
@@ -48,7 +47,7 @@ func (m *model) surveyMarket() {
 		metal:       offers(func(s *site) bool { return s.kind.Metal && !s.kind.Accelerated }),
 		available:   offers(func(s *site) bool { return !s.offering.Unavailable }),
 		growing:     m.none,
-		ceilings:    map[*siteSet]vector{}, accesses: map[[2]*siteSet]*cutstock.Access{}, narrow: map[*siteSet]*siteSet{},
+		accesses:    map[[2]*siteSet]*cutstock.Access{}, narrow: map[*siteSet]*siteSet{},
 	}
 	m.ordinary = m.minus(m.offered, m.or(m.or(m.burstable, m.metal), m.accelerated))
 	pools := slices.Clone(m.pools)
@@ -91,34 +90,6 @@ func (m *model) wantedBy(requirements instancetypes.Requirements) *siteSet {
 		}
 	}
 	return wanted
-}
-
-// cheapest returns the first of the offers with room for size, or -1.
-func (m *model) cheapest(offers *siteSet, size vector) int {
-	const patience = 32
-	tried := 0
-	for i := range offers.All() {
-		if size.Within(m.bins[i].Room) {
-			return i
-		}
-		if tried++; tried == patience && !size.Within(m.ceiling(offers)) {
-			break
-		}
-	}
-	return -1
-}
-
-// ceiling returns the most room that any of the offers has, in each resource.
-func (m *model) ceiling(offers *siteSet) vector {
-	most := m.ceilings[offers]
-	if most == nil {
-		most = m.resources.zero()
-		for i := range offers.All() {
-			most.Raise(m.bins[i].Room)
-		}
-		m.ceilings[offers] = most
-	}
-	return most
 }
 
 // menu is the choice of offers that the solver gets for one unit of pods.

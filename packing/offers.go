@@ -49,7 +49,7 @@ type kind struct {
 }
 
 func (k *kind) label(key string) (string, bool) {
-	if value, present := lookUp(k.InstanceType.Labels, key); present {
+	if value, present := lookUp(k.Labels, key); present {
 		return value, true
 	}
 	return lookUp(k.labels, key)

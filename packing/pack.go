@@ -43,16 +43,31 @@ func search(ctx context.Context, input *Input) (*attempt, error) {
 	if err := best.run(m.ranked); err != nil {
 		return nil, err
 	}
-	if best.mayHaveInvertedPriorities() {
-		strict := m.newAttempt(0)
-		if err := strict.run(m.priorityBatches()...); err != nil {
+	if best.misjudged && !best.isComplete() {
+		// The nodes were chosen for pods that they did not get, so choose again for those that remain.
+		wiser := m.newAttempt(0)
+		wiser.quotas = lo.Map(m.classes, func(c *class, _ int) int { return len(c.pods) - len(best.waiting(c)) })
+		if best, err = best.challenge(wiser, m.ranked, m.ranked); err != nil {
 			return nil, err
 		}
-		if comparePlaced(strict, best) > 0 {
-			return strict, nil
+	}
+	if best.mayHaveInvertedPriorities() {
+		if best, err = best.challenge(m.newAttempt(0), m.priorityBatches()...); err != nil {
+			return nil, err
 		}
 	}
 	return best.tryOtherDomains()
+}
+
+// challenge runs another attempt, and returns the better of the two.
+func (a *attempt) challenge(other *attempt, batches ...[]*class) (*attempt, error) {
+	if err := other.run(batches...); err != nil {
+		return nil, err
+	}
+	if placed := comparePlaced(other, a); placed > 0 || placed == 0 && other.isCheaperThan(a) {
+		return other, nil
+	}
+	return a, nil
 }
 
 func (a *attempt) isComplete() bool { return len(a.order) == len(a.pods)-len(a.refused) }
@@ -105,26 +120,25 @@ func (a *attempt) tryOtherDomains() (*attempt, error) {
 		if err != nil || best.isComplete() && best.cost() <= bound {
 			break
 		}
-		other := a.newAttempt(seed + 1)
-		if err = other.run(a.ranked); err != nil {
-			break
-		}
-		if placed := comparePlaced(other, best); placed > 0 || placed == 0 && other.isCheaperThan(best) {
-			best = other
-		}
+		best, err = best.challenge(a.newAttempt(seed+1), a.ranked)
 	}
 	return best, err
 }
 
-// isCheaperThan counts a saving only if no pod gave up a preference or a heavier pool for it.
+// isCheaperThan counts a saving only if no pod gave up a preference, a heavier pool or a better market for it.
 func (a *attempt) isCheaperThan(other *attempt) bool {
-	return a.cost() < other.cost() && a.concessions() <= other.concessions()
+	return a.cost() < other.cost() && a.requestedNodes() >= other.requestedNodes() && a.concessions() <= other.concessions()
+}
+
+func (a *attempt) requestedNodes() int {
+	return lo.CountBy(a.newHosts(), func(h *host) bool { return h.request != nil })
 }
 
 func (a *attempt) concessions() (sum int) {
 	for _, h := range a.newHosts() {
 		for _, pod := range h.pods {
-			sum += cellAt(a.levels, h.site) + lo.CountBy(a.classOf[pod].taste.preferred, func(sites *siteSet) bool { return !sites.Has(h.site) })
+			sum += cellAt(a.levels, h.site) + cellAt([]*siteSet{a.reserved, a.spot, a.all}, h.site) +
+				lo.CountBy(a.classOf[pod].taste.preferred, func(sites *siteSet) bool { return !sites.Has(h.site) })
 		}
 	}
 	return sum

@@ -51,7 +51,7 @@ func (p *Pool) check() error {
 	if p.Replicas != nil && *p.Replicas < 0 {
 		return errors.New("replicas is negative")
 	}
-	return cmp.Or(p.checkLabels(), checkTaints("taints", p.Taints), checkTaints("startupTaints", p.StartupTaints))
+	return cmp.Or(p.checkLabels(), p.Disruption.Validate(), checkTaints("taints", p.Taints), checkTaints("startupTaints", p.StartupTaints))
 }
 
 func (p *Pool) checkLabels() error {

@@ -25,6 +25,7 @@ func (a *attempt) replay() (changed bool) {
 	changed, pods = len(pods) > 0, a.reprieve(pods)
 	shrunk := map[*host]bool{}
 	for _, pod := range pods {
+		a.misjudged = a.misjudged || a.hostOf[pod].site < a.offerCount
 		shrunk[a.hostOf[pod]], a.hostOf[pod] = true, nil
 	}
 	hosts := len(a.hosts)

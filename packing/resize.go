@@ -1,5 +1,7 @@
 package packing
 
+import "cmp"
+
 // growth is how far a new node could still be enlarged.
 type growth struct {
 	offers  *siteSet
@@ -23,6 +25,7 @@ func (d *drafter) growHost(pod podID) bool {
 		}
 		allowed, _ := d.substitutes(h)
 		offers := d.and(d.and(d.growthOf(h).offers, allowed), d.class.reach)
+		offers = d.minus(offers, cmp.Or(d.barred[d.class], d.none))
 		_, offers = d.sensibleOffers(offers, d.class.taste.wanted, load)
 		for site := range offers.All() {
 			if load.Within(d.bins[site].Room) && d.canCharge(h, site) && d.consider(spot{site: site, tallies: h.tallies}).broken < 0 {

@@ -72,8 +72,9 @@ func lookUp(labels map[string]string, key string) (string, bool) {
 // cheap to compare, to use as keys and to combine a second time.
 type siteSet struct {
 	bitset.Set
-	id    int
-	empty bool
+	id       int
+	empty    bool
+	shortcut shortcut
 }
 
 // siteTable holds the sites, and answers questions about their labels with sets.

@@ -33,14 +33,12 @@ func (m *model) newVariety(requirements instancetypes.Requirements) variety {
 	})}
 }
 
-// add counts a site, and reports whether it brought a goal nearer.
-func (v variety) add(site int) (helped bool) {
+func (v variety) add(site int) {
 	for i := range v.goals {
 		if goal := &v.goals[i]; goal.lacks(site) {
-			goal.seen, helped = append(goal.seen, goal.column.of[site]), true
+			goal.seen = append(goal.seen, goal.column.of[site])
 		}
 	}
-	return helped
 }
 
 func (v variety) lacks(site int) bool {
@@ -128,27 +126,52 @@ func (a *attempt) secureVariety() (evicted bool) {
 		a.refund(h)
 	}
 	for _, h := range hosts {
-		for !a.findRequired(h) {
-			evicted, h.sealed = true, true
-			if len(h.pods) == 0 {
-				a.unmetVariety[h.request], h.request = true, nil
-				break
-			}
-			last := h.pods[len(h.pods)-1]
-			h.pods, a.hostOf[last] = h.pods[:len(h.pods)-1], nil
-			h.used.Add(a.classOf[last].size, -1)
-			if len(h.pods) == 0 && h.request == nil {
-				a.bar(a.classOf[last], h.site)
-				break
-			}
+		if !a.findRequired(h) {
+			a.shed(h)
+			evicted = true
 		}
 	}
 	return evicted
 }
 
-// bar keeps a class away from offers like one on which a lone pod of it lacked variety.
-func (a *attempt) bar(c *class, site int) {
-	a.barred[c] = a.or(a.like(site), cmp.Or(a.barred[c], a.none))
+// shed rebuilds a node pod by pod, keeping those with which it has enough variety.
+// The rest go round again, away from this pool if one lacks variety even alone.
+func (a *attempt) shed(h *host) {
+	pods, origin := h.pods, h.site
+	h.pods, h.sealed, a.misjudged = nil, true, true
+	clear(h.used)
+	secure := func() bool {
+		a.refund(h)
+		h.site = origin
+		_, wanted := a.substitutes(h)
+		if smaller := a.cheapest(wanted, h.load()); smaller >= 0 && a.bins[smaller].Price < a.bins[origin].Price {
+			if h.site = smaller; a.findRequired(h) {
+				return true
+			}
+		}
+		h.site = origin
+		return a.findRequired(h)
+	}
+	if h.request != nil && !secure() {
+		a.unmetVariety[h.request], h.request = true, nil
+	}
+	var refused *class
+	for _, pod := range pods {
+		c := a.classOf[pod]
+		h.pods = append(h.pods, pod)
+		h.used.Add(c.size, 1)
+		if c != refused && secure() {
+			continue
+		}
+		h.pods, a.hostOf[pod], refused = h.pods[:len(h.pods)-1], nil, c
+		h.used.Add(c.size, -1)
+		if len(h.pods) == 0 && h.request == nil {
+			a.barred[c] = a.or(a.and(a.like(origin), c.cells[cellAt(c.cells, origin)]), cmp.Or(a.barred[c], a.none))
+		}
+	}
+	if len(h.pods) > 0 || h.request != nil {
+		secure()
+	}
 }
 
 func (a *attempt) findRequired(h *host) bool {

@@ -36,7 +36,7 @@ func (p *pool) priceCap(first int64) int64 {
 // like returns the offers that can be in one request with a site.
 func (m *model) like(site int) *siteSet {
 	s := m.sites[site]
-	offers := m.and(s.kind.variant.sites, m.available)
+	offers := m.and(s.kind.sites, m.available)
 	switch {
 	case m.reserved.Has(site):
 		// Each node draws on one reservation, so that the count of what is left stays exact.

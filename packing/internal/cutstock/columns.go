@@ -27,13 +27,19 @@ const (
 	provenWithin = 0.002
 )
 
-// newGenerator returns nil if the program is too large to be worth starting.
+func (p *part) generationBudget() int { return p.budget() * min(10, 2+p.units/500) }
+
+// canGenerate reports whether the program is small enough to be worth starting.
+func (p *part) canGenerate() bool {
+	rows := min(len(p.items), 10_000)
+	return rows*rows*rows+300*rows*len(p.bins) <= p.generationBudget()
+}
+
 func (p *part) newGenerator(prices *shadowPrices) *generator {
-	rows, budget := min(len(p.items), 10_000), p.budget()*min(10, 2+p.units/500)
-	if rows*rows*rows+300*rows*len(p.bins) > budget {
-		return nil
+	return &generator{
+		packer: p.newPacker(prices, snug), until: p.generationBudget(),
+		duals: make([]float64, len(p.items)), search: knapsack{part: p, load: newLoad(p.caps)},
 	}
-	return &generator{packer: p.newPacker(prices, snug), until: budget, duals: make([]float64, rows), search: knapsack{part: p, load: newLoad(p.caps)}}
 }
 
 // generate starts from known patterns, and stops at the optimum or when the work

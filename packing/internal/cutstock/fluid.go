@@ -14,7 +14,7 @@ type shadowPrices struct {
 	bins []float64
 	// shortlist has the bins that are worth filling.
 	shortlist []int
-	bound     float64
+	bound     int64
 }
 
 const (
@@ -58,7 +58,7 @@ func (p *part) priceAsFluid() *shadowPrices {
 		prices.bins[i] = dot(rates[f.marketOf[p.bins[i].group]], f.roomOf(&p.bins[i], amounts))
 	}
 	prices.shortlist = f.shortlist(rates)
-	markets := f.marketsByAccess()
+	markets, sum := f.marketsByAccess(), 0.0
 	for i := range p.items {
 		it := &p.items[i]
 		f.sizeOf(it, amounts)
@@ -69,14 +69,39 @@ func (p *part) priceAsFluid() *shadowPrices {
 		if len(markets[it.access]) == 0 {
 			price = 0
 		}
-		prices.bound += float64(price * float64(it.count))
+		sum += float64(price * float64(it.count))
 		// An item that looks free must still be worth packing.
 		for _, amount := range amounts[:len(p.scale)] {
 			price += float64(0.001 * amount)
 		}
 		prices.items[i] = price + 1e-3
 	}
+	prices.bound = roundDown(sum)
+	for _, rule := range f.rules {
+		prices.bound = max(prices.bound, p.costApart(rule))
+	}
 	return prices
+}
+
+// costApart returns the price of one bin for each unit that a rule keeps from all
+// the others like it. Where such units are most of the demand, fluid prices say little.
+func (p *part) costApart(rule int32) (cost int64) {
+	if p.caps[rule] > 1 {
+		return 0
+	}
+	for i := range p.items {
+		it := &p.items[i]
+		if !slices.ContainsFunc(it.tallies, func(t Tally) bool { return t.Rule == rule && t.Holding > 0 && t.Matching > 0 }) {
+			continue
+		}
+		for b := range p.bins {
+			if it.size.Within(p.bins[b].room) && p.fits(it, &p.bins[b]) {
+				cost += p.bins[b].price * int64(it.count)
+				break
+			}
+		}
+	}
+	return cost
 }
 
 // shortlist leaves out the bins whose only merit is room in a dimension that is to spare.

@@ -80,6 +80,9 @@ func split(ctx context.Context, problem *Problem) []*part {
 		p := partOf[root]
 		partOf[a], local[a], own[p] = p, len(own[p]), append(own[p], accesses[a])
 	}
+	if len(parts) == 1 {
+		parts[0].items = make([]item, 0, len(problem.Items))
+	}
 	for i, it := range problem.Items {
 		p := partOf[accessOf[i]]
 		p.items = append(p.items, item{id: i, size: it.Size, count: it.Count, access: local[accessOf[i]], tallies: it.Tallies})

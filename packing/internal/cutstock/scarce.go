@@ -7,20 +7,46 @@ import (
 
 // packWithinBudgets packs the longest start of the queue that the budgets allow,
 // and then fills the gaps from the rest. queue holds the part's own items.
+//
+// It counts a bin's share of the budgets as an ever larger part of its price. Any
+// price is paid to fit everything. If units must wait anyway, each further one is
+// worth at most about twice the average.
 func (k *packer) packWithinBudgets(queue []int32) packing {
-	var best packing
-	fitting, failing := 0, len(queue)+1
-	for length := len(queue); failing-fitting > 1 && k.ctx.Err() == nil; {
-		if result := k.packThriftily(k.demandOf(queue[:length])); result.missing == 0 {
-			best, fitting = result, length
-		} else {
-			failing = length
+	defer k.weigh(0)
+	thrifts := []float64{0, 0.5, 4, 1000}
+	for _, thrift := range thrifts[1:] {
+		if result := k.packThriftily(queue, thrift); result.missing == 0 {
+			return result
 		}
-		// Doubling from below keeps the passes small when the budget is.
-		length = min((fitting+failing)/2, 2*fitting+16)
 	}
-	k.topUp(&best, queue[fitting:])
+	var best packing
+	packed, merit := 0, 0.0
+	for _, thrift := range thrifts {
+		result, length := k.packLongest(queue, packed, thrift)
+		worth := valueOf(k.demandOf(queue[:length]), k.base)
+		if own := worth * worth / float64(result.cost+1); length > packed && own >= merit {
+			best, packed, merit = result, length, own
+		}
+	}
+	k.topUp(&best, queue[packed:])
 	return best
+}
+
+// packLongest searches for a start of the queue that is longer than fitting and can be packed.
+func (k *packer) packLongest(queue []int32, fitting int, thrift float64) (best packing, length int) {
+	// What this precision leaves of the budgets goes to the next purchase.
+	step := func() int { return 1 + fitting/128 }
+	failing := len(queue) + 1
+	for try := fitting + step(); try < failing && k.ctx.Err() == nil; {
+		if result := k.packThriftily(queue[:try], thrift); result.missing == 0 {
+			best, fitting = result, try
+		} else {
+			failing = try
+		}
+		// Growing from below keeps the passes small when the budget is.
+		try = max(min((fitting+failing)/2, 4*fitting+16), fitting+step())
+	}
+	return best, fitting
 }
 
 func (p *part) demandOf(units []int32) []Content {
@@ -31,29 +57,18 @@ func (p *part) demandOf(units []int32) []Content {
 	return slices.DeleteFunc(demand, func(c Content) bool { return c.Count == 0 })
 }
 
-// packThriftily tries to fit the demand into the budgets, by counting a bin's share
-// of them as an ever larger part of its price.
-func (k *packer) packThriftily(demand []Content) packing {
+// packThriftily packs units as if a whole budget cost thrift times their worth.
+func (k *packer) packThriftily(units []int32, thrift float64) packing {
+	demand := k.demandOf(units)
 	if exactWork(demand, smallExactWork) <= smallExactWork {
 		if result := k.packExactly(demand); k.isAffordable(&result, k.budgets) {
 			return result
 		}
 	}
-	worth := 1.0
-	for _, c := range demand {
-		worth += float64(k.prices.items[c.Item] * float64(c.Count))
-	}
-	defer k.weigh(0)
-	var result packing
+	k.weigh(thrift * (valueOf(demand, k.base) + 1))
 	k.arrange(k.part, demand)
-	for _, thrift := range []float64{0, 0.5, 4, 1000} {
-		k.weigh(float64(thrift * worth))
-		copy(k.values, k.prices.items)
-		if result = k.packRepeatedly(demand, k.budgets, 3, math.MaxInt64, math.MaxInt); result.missing == 0 {
-			break
-		}
-	}
-	return result
+	k.favourHardItems()
+	return k.packRepeatedly(demand, k.budgets, 2+200/(len(demand)+20), math.MaxInt64, math.MaxInt)
 }
 
 func (p *part) isAffordable(k *packing, budgets []int64) bool {

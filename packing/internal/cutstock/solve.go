@@ -54,15 +54,12 @@ func Bound(ctx context.Context, problem *Problem, known int64) (int64, error) {
 			bound += p.packExactly(demand).cost
 		default:
 			fluid[p] = p.priceAsFluid()
-			bound += roundDown(fluid[p].bound)
+			bound += fluid[p].bound
 		}
 	}
 	for _, p := range parts {
-		if fluid[p] == nil || float64(known) < 1.03*float64(bound) {
-			continue
-		}
-		if g := p.newGenerator(fluid[p]); g != nil {
-			bound += max(g.generate(nil)-roundDown(fluid[p].bound), 0)
+		if fluid[p] != nil && float64(known) > 1.03*float64(bound) && p.canGenerate() {
+			bound += max(p.newGenerator(fluid[p]).generate(nil)-fluid[p].bound, 0)
 		}
 	}
 	return bound, ctx.Err()
@@ -95,7 +92,7 @@ func (p *part) solve(problem *Problem) (best packing, bound int64) {
 		}
 	}
 	prices := p.priceAsFluid()
-	bound = max(bound, roundDown(prices.bound))
+	bound = max(bound, prices.bound)
 	enough := func() int64 { return int64(float64(bound) * (1 + closeEnough)) }
 	lanes := [2]*packer{p.newPacker(prices, snug), p.newPacker(prices, balanced)}
 	best, both := race(lanes, func(k *packer) packing {
@@ -106,8 +103,8 @@ func (p *part) solve(problem *Problem) (best packing, bound int64) {
 	if best.missing > 0 {
 		best = lanes[0].packWithinBudgets(p.ownQueue(problem))
 	}
-	wholePatternsMatter := (p.units <= fewUnits*best.binCount() || p.effort > 0) && float64(best.cost) > 1.01*float64(bound)
-	if g := p.newGenerator(prices); g != nil && best.missing == 0 && wholePatternsMatter {
+	if p.canGenerate() && p.needsWholePatterns(&best, bound) {
+		g := p.newGenerator(prices)
 		bound = max(bound, g.generate(both))
 		if rounded := g.round(); rounded.beats(&best) {
 			best = rounded
@@ -118,6 +115,15 @@ func (p *part) solve(problem *Problem) (best packing, bound int64) {
 		best, _ = race(lanes, func(k *packer) packing { return k.polish(best, enough(), p.budget()) })
 	}
 	return best, bound
+}
+
+// needsWholePatterns reports whether the gap to the bound may be the fault of the fluid prices.
+func (p *part) needsWholePatterns(best *packing, bound int64) bool {
+	gap := 0.025
+	if p.units <= fewUnits*best.binCount() || p.effort > 0 {
+		gap = 0.01
+	}
+	return best.missing == 0 && float64(best.cost) > (1+gap)*float64(bound)
 }
 
 // race runs a search in two lanes at once, and returns the better result and the

@@ -1,0 +1,148 @@
+package packing_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetpack/fleetpack/fake"
+	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/packing"
+)
+
+func TestSpreadDomains(t *testing.T) {
+	t.Run("every zone on offer counts", func(t *testing.T) {
+		s := m5Scene(t)
+		s.add(app("web", 100), 3, spreading("web", zoneKey))
+		assert.Equal(t, []string{zoneA, zoneB, zoneC}, each(s.planAll(), nodeZone))
+	})
+	t.Run("a zone that could never hold the pod does not", func(t *testing.T) {
+		s := m5Scene(t)
+		s.offering("m5.xlarge", zoneC).Unavailable, s.offering("m5.2xlarge", zoneC).Unavailable = true, true
+		s.add(app("web", 3000), 4, spreading("web", zoneKey))
+		assert.Equal(t, map[string]int{zoneA: 2, zoneB: 2}, podsPerZone(s.planAll(), "web"))
+	})
+	t.Run("too few for minDomains", func(t *testing.T) {
+		s := m5Scene(t)
+		s.require(zoneKey, zoneA, zoneB)
+		s.add(app("web", 100), 5, spreading("web", zoneKey, func(c *corev1.TopologySpreadConstraint) { c.MinDomains = new(int32(3)) }))
+		plan := s.plan()
+		assert.Equal(t, map[string]int{zoneA: 1, zoneB: 1}, podsPerZone(plan, "web"))
+		assert.Equal(t, "pool general: 3 types, 3 against the spread of app=web over topology.kubernetes.io/zone (maxSkew 1, minDomains 3)",
+			plan.Unschedulable[0].Reason.String())
+	})
+	t.Run("a tainted node counts unless taints are honoured", func(t *testing.T) {
+		for policy, placed := range map[corev1.NodeInclusionPolicy]int{corev1.NodeInclusionPolicyIgnore: 1, corev1.NodeInclusionPolicyHonor: 3} {
+			s := m5Scene(t)
+			s.require(zoneKey, zoneA)
+			s.addNode("gpu", "m5.large", zoneB).Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}
+			s.add(app("web", 100), 3, spreading("web", zoneKey, func(c *corev1.TopologySpreadConstraint) { c.NodeTaintsPolicy = &policy }))
+			assert.Len(t, s.plan().Order, placed, policy)
+		}
+	})
+	t.Run("capacity type as the key", func(t *testing.T) {
+		s := m5Scene(t)
+		s.require(instancetypes.LabelCapacityType, "spot", "on-demand")
+		s.add(app("web", 100), 2, spreading("web", instancetypes.LabelCapacityType))
+		assert.Equal(t, []string{"on-demand", "spot"}, each(s.planAll(), nodeMarket))
+	})
+}
+
+func TestSpreadCountsRunningPods(t *testing.T) {
+	build := func(keys ...string) *scene {
+		s := m5Scene(t)
+		s.addNode("old", "m5.large", zoneA).Spec.Unschedulable = true
+		s.add(fake.Workload{Name: "old", Labels: map[string]string{"app": "web", "version": "1"}}, 2, boundTo("old"))
+		s.add(fake.Workload{Name: "web", Labels: map[string]string{"version": "2"}}, 3,
+			spreading("web", zoneKey, func(c *corev1.TopologySpreadConstraint) { c.MatchLabelKeys = keys }))
+		for _, pod := range s.Cluster.Pods {
+			pod.Labels["app"] = "web"
+		}
+		return s
+	}
+	assert.Equal(t, []string{zoneB, zoneC}, each(build().planAll(), nodeZone))
+	assert.Equal(t, []string{zoneA, zoneB, zoneC}, each(build("version").planAll(), nodeZone))
+}
+
+func TestHostSpreadAllowsMaxSkewOnEachNode(t *testing.T) {
+	s := m5Scene(t)
+	s.add(app("web", 100), 6, spreading("web", hostKey, func(c *corev1.TopologySpreadConstraint) { c.MaxSkew = 2 }))
+	assert.Len(t, s.planAll().Nodes, 3)
+}
+
+func TestAntiAffinity(t *testing.T) {
+	t.Run("one to a zone", func(t *testing.T) {
+		s := m5Scene(t)
+		s.add(app("db", 100), 5, awayFrom("db", zoneKey))
+		plan := s.plan()
+		assert.Equal(t, []string{zoneA, zoneB, zoneC}, each(plan, nodeZone))
+		assert.Len(t, plan.Unschedulable, 2)
+		assert.Equal(t, packing.ReasonTopology, plan.Unschedulable[0].Reason.Code)
+	})
+	t.Run("a running pod's rule repels newcomers", func(t *testing.T) {
+		s := m5Scene(t)
+		s.require(zoneKey, zoneA)
+		s.addNode("quiet", "m5.large", zoneA)
+		s.add(app("db", 100), 1, boundTo("quiet"), awayFrom("web", zoneKey))
+		s.add(app("web", 100), 1)
+		assert.Contains(t, s.plan().Unschedulable[0].Reason.String(), "against another pod's anti-affinity to app=web")
+	})
+	t.Run("namespaces are chosen by their labels", func(t *testing.T) {
+		for env, nodes := range map[string]int{"prod": 2, "test": 1} {
+			s := m5Scene(t)
+			s.Cluster.Namespaces = []*corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "other", Labels: map[string]string{"env": env}}}}
+			s.add(fake.Workload{Name: "db", Namespace: "other"}, 1)
+			s.add(app("web", 100), 1, awayFrom("db", hostKey), func(spec *corev1.PodSpec) {
+				spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].NamespaceSelector =
+					&metav1.LabelSelector{MatchLabels: map[string]string{"env": "prod"}}
+			})
+			assert.Len(t, s.planAll().Nodes, nodes, env)
+		}
+	})
+}
+
+func TestAffinity(t *testing.T) {
+	t.Run("a node is sized for a whole group", func(t *testing.T) {
+		s := m5Scene(t)
+		s.addNode("old", "m5.large", zoneA)
+		s.add(app("mpi", 1500), 3, near("mpi", hostKey))
+		assert.Equal(t, []string{"m5.2xlarge"}, each(s.planAll(), nodeType))
+	})
+	t.Run("followers are dealt out over their leaders", func(t *testing.T) {
+		s := m5Scene(t)
+		s.add(app("cache", 500), 3, awayFrom("cache", hostKey))
+		s.add(app("web", 2000), 3, near("cache", hostKey), awayFrom("web", hostKey))
+		assert.Equal(t, []string{"m5.xlarge", "m5.xlarge", "m5.xlarge"}, each(s.planAll(), nodeType))
+	})
+	t.Run("a leader goes where its follower can", func(t *testing.T) {
+		s := m5Scene(t)
+		s.add(app("db", 100), 20)
+		s.add(app("web", 100), 1, near("db", zoneKey), selecting(zoneKey, zoneC))
+		assert.Equal(t, []string{zoneC}, each(s.planAll(), nodeZone))
+	})
+	t.Run("a daemon will be there", func(t *testing.T) {
+		s := m5Scene(t)
+		s.addDaemon(app("agent", 100), selecting(instancetypes.LabelSize, "xlarge"))
+		s.add(app("web", 100), 1, near("agent", hostKey))
+		assert.Equal(t, []string{"m5.xlarge"}, alternativeNames(s.planAll().Nodes[0]))
+	})
+	t.Run("nobody to follow", func(t *testing.T) {
+		s := m5Scene(t)
+		s.add(app("web", 100), 1, near("db", zoneKey))
+		reason := s.plan().Unschedulable[0].Reason
+		assert.Equal(t, "pool general: 3 types, 3 against the affinity to app=db by topology.kubernetes.io/zone", reason.String())
+		assert.True(t, reason.Temporary)
+	})
+}
+
+func TestRulesBetweenWorkloadsStayOnTheCheapPath(t *testing.T) {
+	s := newScene(t)
+	s.add(app("cache", 700), 60, spreading("cache", zoneKey))
+	s.add(fake.Workload{Name: "web", MilliCPU: 900, MemoryMiB: 3000}, 300, near("cache", zoneKey), spreading("web", zoneKey))
+	s.add(fake.Workload{Name: "batch", MilliCPU: 400, MemoryMiB: 2500}, 200, awayFrom("cache", hostKey))
+	plan := s.planUnchecked()
+	assert.Empty(t, plan.Unschedulable)
+	assert.Less(t, plan.Cost.Dollars(), 1.06*plan.LowerBound.Dollars())
+}
