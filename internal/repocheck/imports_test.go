@@ -1,0 +1,67 @@
+package repocheck_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	module = "github.com/fleetpack/fleetpack"
+	root   = "../.."
+)
+
+// dependencies returns all that each package of the module links, by its path in the module.
+func dependencies(t *testing.T) map[string][]string {
+	t.Helper()
+	list := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
+	list.Dir = root
+	output, err := list.Output()
+	require.NoError(t, err)
+	linked := map[string][]string{}
+	for line := range strings.Lines(strings.ReplaceAll(string(output), module+"/", "./")) {
+		paths := strings.Fields(line)
+		linked[paths[0]] = paths[1:]
+	}
+	require.Contains(t, linked, "./packing")
+	return linked
+}
+
+func withPrefix(paths []string, prefixes ...string) []string {
+	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
+		return !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(path, prefix) })
+	})
+}
+
+func TestHeavyDependenciesStayWhereTheyBelong(t *testing.T) {
+	for path, linked := range dependencies(t) {
+		assert.Empty(t, withPrefix(linked, "k8s.io/client-go", "sigs.k8s.io/controller-runtime", "sigs.k8s.io/karpenter", "github.com/aws/karpenter"), path)
+		if len(withPrefix([]string{path}, "./cloudprovider/awsprovider", "./fake/fakeaws", "./examples/")) == 0 {
+			assert.Empty(t, withPrefix(linked, "github.com/aws/"), path)
+		}
+	}
+}
+
+func TestPackagesKeepToTheirLayers(t *testing.T) {
+	linked := dependencies(t)
+	for path, allowed := range map[string][]string{
+		"./instancetypes":                   {},
+		"./packing":                         {"./instancetypes"},
+		"./amis":                            {"./instancetypes"},
+		"./cloudprovider":                   {"./instancetypes"},
+		"./cloudprovider/awsprovider":       {"./instancetypes", "./amis", "./cloudprovider"},
+		"./cloudprovider/cloudprovidertest": {"./instancetypes", "./cloudprovider"},
+		"./provisioning":                    {"./instancetypes", "./packing", "./cloudprovider"},
+		"./provisioning/manifests":          {"./instancetypes", "./packing", "./amis"},
+		"./fake":                            {"./instancetypes", "./amis", "./cloudprovider"},
+		"./fake/fakeaws":                    {"./instancetypes", "./amis", "./cloudprovider", "./fake"},
+	} {
+		require.Contains(t, linked, path)
+		public := slices.DeleteFunc(withPrefix(linked[path], "./"), func(other string) bool { return strings.Contains(other, "/internal/") })
+		assert.Subset(t, allowed, public, path)
+	}
+}
