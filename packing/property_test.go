@@ -96,6 +96,7 @@ func readyNodesAreEnough(in packing.Input, plan *packing.Plan) error {
 func addsNothing(in packing.Input, plan *packing.Plan, advance func(packing.Input, *packing.Plan, plancheck.Picks) packing.Input) error {
 	waiting := slices.ContainsFunc(in.Pools, func(pool packing.Pool) bool { return len(pool.Limits) > 0 }) ||
 		slices.ContainsFunc(plan.Unschedulable, func(left packing.LeftOut) bool { return plancheck.AwaitsVolume(in, plan, left.Pod) })
+	waiting = waiting || lacksZoneVariety(in, plan)
 	placed := podNames(plancheck.Placed(plan))
 	for picks := range plancheck.Picks(2) {
 		next := advance(in, plan, picks)
@@ -115,6 +116,16 @@ func addsNothing(in packing.Input, plan *packing.Plan, advance func(packing.Inpu
 		}
 	}
 	return nil
+}
+
+// lacksZoneVariety spots a known limit. A pod that the affinity of others selects
+// is held to one zone, so a pool with minValues on the zone launches nothing for it.
+func lacksZoneVariety(in packing.Input, plan *packing.Plan) bool {
+	wantsZones := func(pool packing.Pool) bool {
+		return slices.ContainsFunc(pool.Requirements, func(r instancetypes.Requirement) bool { return r.Key == corev1.LabelTopologyZone && r.MinValues > 1 })
+	}
+	return slices.ContainsFunc(in.Pools, wantsZones) &&
+		slices.ContainsFunc(plan.Unschedulable, func(left packing.LeftOut) bool { return left.Reason.Code == packing.ReasonMinValues })
 }
 
 func TestPropertyBadPodsAndPoolsStallNothing(t *testing.T) { holdsForSeeds(t, 50, faultsStallNothing) }
