@@ -56,6 +56,8 @@ type host struct {
 	required []int
 	// sealed is true for a node that must take no more pods.
 	sealed bool
+	// resized is true once a cheaper type was looked for.
+	resized bool
 	// reprieved is true for a node that keeps its pods for one more replay.
 	reprieved bool
 }

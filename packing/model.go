@@ -39,11 +39,11 @@ type model struct {
 	classes          []*class
 	// ranked has the classes in the order in which they are placed.
 	ranked []*class
-	// smallest is no larger than any class, in each resource.
-	smallest  vector
-	classOf   []*class
-	resources resourceTable
-	rules     *ruleBook
+	// smallest is no larger than any class, and mostLoad no smaller than the load of any node.
+	smallest, mostLoad vector
+	classOf            []*class
+	resources          resourceTable
+	rules              *ruleBook
 
 	*siteTable
 	// bins has each site's price, room and charges.

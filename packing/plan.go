@@ -28,7 +28,8 @@ type Plan struct {
 	Cost, MaxCost instancetypes.Price
 	// LowerBound is proven: no set of new nodes that holds the pods of Nodes costs
 	// less, if each pod keeps to pools of the weight that it got here and to the
-	// instance types that it may use. Pods in Existing are taken as given.
+	// instance types that it may use. Existing, reserved and requested nodes are
+	// taken as given, with their pods.
 	LowerBound instancetypes.Price
 	// Estimated is true when a first choice has an estimated price.
 	Estimated bool

@@ -18,7 +18,10 @@ func (m *model) rankClasses() {
 	}
 	const bytesPerMillicore = 4 << 20 // about the ratio of a general-purpose type
 	classes := make([]ranked, len(m.classes))
-	m.smallest = m.resources.zero()
+	m.smallest, m.mostLoad = m.resources.zero(), m.resources.zero()
+	for _, r := range m.requests {
+		m.mostLoad.Raise(r.size)
+	}
 	for i, c := range m.classes {
 		r := ranked{class: c, choice: math.MaxInt32, bulk: c.size[cpuIndex] + c.size[memoryIndex]/bytesPerMillicore}
 		if slices.ContainsFunc(c.marks, func(m mark) bool { return m.column != nil }) {
@@ -32,6 +35,7 @@ func (m *model) rankClasses() {
 		}
 		classes[i] = r
 		for d, amount := range c.size {
+			m.mostLoad[d] = min(m.mostLoad[d]+min(amount, unlimited/int64(len(c.pods))+1)*int64(len(c.pods)), unlimited)
 			if i == 0 || amount < m.smallest[d] {
 				m.smallest[d] = amount
 			}

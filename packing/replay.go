@@ -35,7 +35,7 @@ func (a *attempt) replay() (changed bool) {
 		case len(h.pods) == 0 && h.request == nil && !h.reprieved:
 			a.refund(h)
 			return true
-		case shrunk[h]:
+		case shrunk[h], a.mayBeOversized(h):
 			a.shrinkHost(h)
 		}
 		return false

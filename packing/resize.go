@@ -23,8 +23,8 @@ func (d *drafter) growHost(pod podID) bool {
 		if h.sealed || h.request != nil || !load.Within(d.growthOf(h).ceiling) {
 			continue
 		}
-		allowed, _ := d.substitutes(h)
-		offers := d.and(d.and(d.growthOf(h).offers, allowed), d.class.reach)
+		allowed, wanted := d.substitutes(h)
+		offers := d.and(d.and(d.growthOf(h).offers, d.or(wanted, d.minus(allowed, d.burstable))), d.class.reach)
 		offers = d.minus(offers, cmp.Or(d.barred[d.class], d.none))
 		_, offers = d.sensibleOffers(offers, d.class.taste.wanted, load)
 		for site := range offers.All() {
@@ -49,11 +49,15 @@ func (d *draft) growthOf(h *host) growth {
 	return g
 }
 
-// shrinkHost makes a node that has lost pods the cheapest type that holds the rest.
+// shrinkHost makes a node the cheapest type that holds its pods. That costs it no
+// alternative, unless its pool caps their price.
 func (a *attempt) shrinkHost(h *host) {
+	if p := a.sites[h.site].kind.pool; p.MaxPremiumPercent != nil && len(p.minValues) > 0 {
+		return
+	}
 	_, wanted := a.substitutes(h)
 	load := h.load()
-	for site := range a.minus(wanted, a.tooNarrow(wanted)).All() {
+	for site := range wanted.All() {
 		if a.bins[site].Price >= a.bins[h.site].Price {
 			return
 		}

@@ -97,22 +97,33 @@ func (m *model) lackingVariety(p *pool, offers *siteSet, goals instancetypes.Req
 	if !slices.ContainsFunc(goals, func(r instancetypes.Requirement) bool { return isOfferingLabel(r.Key) }) {
 		witnesses = lo.UniqBy(members, shapeAt)
 	}
-	v, lacking := m.newVariety(goals), map[shape]bool{}
+	v, lacking, full := m.newVariety(goals), map[shape]bool{}, m.resources.zero()
 	for at, i := range witnesses {
 		if _, judged := lacking[shapeAt(i)]; judged {
 			continue
 		}
 		v.reset()
+		for d, room := range m.bins[i].Room {
+			full[d] = min(room, m.mostLoad[d])
+		}
 		// The larger types are nearly all dearer, so the search starts with those.
 		for n := 0; n < len(witnesses) && !v.met(); n++ {
 			other := witnesses[(at+n)%len(witnesses)]
-			if m.bins[i].Room.Within(m.bins[other].Room) && (len(p.minValues) == 0 || m.bins[other].Price <= p.priceCap(m.bins[i].Price)) {
+			if full.Within(m.bins[other].Room) && (len(p.minValues) == 0 || m.bins[other].Price <= p.priceCap(m.bins[i].Price)) {
 				v.add(other)
 			}
 		}
 		lacking[shapeAt(i)] = !v.met()
 	}
 	return m.where(func(i int) bool { return offers.Has(i) && lacking[shapeAt(i)] })
+}
+
+// mayBeOversized reports whether the solver was kept off a cheaper type for the node.
+// tooNarrow judges a type by its room, but the node's real load may leave choice enough.
+func (a *attempt) mayBeOversized(h *host) bool {
+	judged := h.resized
+	h.resized = true
+	return !judged && (a.spot.Has(h.site) && a.spotAlternatives() > 1 || len(a.sites[h.site].kind.pool.minValues) > 0)
 }
 
 // secureVariety finds and charges the alternatives that minValues demand of each
@@ -140,18 +151,7 @@ func (a *attempt) shed(h *host) {
 	pods, origin := h.pods, h.site
 	h.pods, h.sealed, a.misjudged = nil, true, true
 	clear(h.used)
-	secure := func() bool {
-		a.refund(h)
-		h.site = origin
-		_, wanted := a.substitutes(h)
-		if smaller := a.cheapest(wanted, h.load()); smaller >= 0 && a.bins[smaller].Price < a.bins[origin].Price {
-			if h.site = smaller; a.findRequired(h) {
-				return true
-			}
-		}
-		h.site = origin
-		return a.findRequired(h)
-	}
+	secure := func() bool { return a.findFirstChoice(h, origin) }
 	if h.request != nil && !secure() {
 		a.unmetVariety[h.request], h.request = true, nil
 	}
@@ -172,6 +172,31 @@ func (a *attempt) shed(h *host) {
 	if len(h.pods) > 0 || h.request != nil {
 		secure()
 	}
+}
+
+// findFirstChoice looks, cheapest first, for a first choice above which the node has enough variety.
+func (a *attempt) findFirstChoice(h *host, origin int) bool {
+	const tries = 12
+	a.refund(h)
+	h.site = origin
+	allowed, wanted := a.substitutes(h)
+	load := h.load()
+	for _, offers := range []*siteSet{wanted, a.minus(allowed, wanted)} {
+		tried := 0
+		for site := range offers.All() {
+			if !load.Within(a.bins[site].Room) || tried > 0 && a.bins[site].Price == a.bins[h.site].Price {
+				continue
+			}
+			if h.site = site; a.findRequired(h) {
+				return true
+			}
+			if tried++; tried == tries {
+				break
+			}
+		}
+	}
+	h.site = origin
+	return a.findRequired(h)
 }
 
 func (a *attempt) findRequired(h *host) bool {

@@ -58,6 +58,8 @@ func (a *attempt) substitutes(h *host) (allowed, wanted *siteSet) {
 	if h.request != nil {
 		allowed, wanted = a.and(allowed, h.request.reach), h.request.taste.wanted
 	}
+	// Unlike other special hardware, a burstable type must suit every pod on it.
+	steady := a.none
 	var last *profile
 	for _, pod := range h.pods {
 		p := a.classOf[pod].profile
@@ -71,7 +73,7 @@ func (a *attempt) substitutes(h *host) (allowed, wanted *siteSet) {
 			}
 		}
 		if !a.burstable.Has(h.site) {
-			allowed = a.minus(allowed, a.minus(a.burstable, p.taste.wanted))
+			steady = a.or(steady, a.minus(a.burstable, p.taste.wanted))
 		}
 	}
 	if !wanted.Has(h.site) {
@@ -82,7 +84,7 @@ func (a *attempt) substitutes(h *host) (allowed, wanted *siteSet) {
 			}
 		}
 	}
-	return allowed, a.and(allowed, wanted)
+	return allowed, a.minus(a.and(allowed, wanted), steady)
 }
 
 // firstAtPrice returns the first offer that costs the same as a site.
