@@ -6,7 +6,7 @@
 //
 //   - Planning. [NodeClass.InstanceTypes] works out what each type in a catalog
 //     offers to pods under the class, and which types have no image.
-//     [OfflineProvider] does so with no AWS account.
+//     [NewOfflineProvider] does so with no AWS account.
 //   - Launching. [NodeClass.TemplateSpecs] splits a node's alternatives by the
 //     image and settings that they need, so that one Fleet request can choose
 //     between arm64 and amd64. A [LaunchTemplateResolver] makes the templates.

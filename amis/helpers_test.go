@@ -81,7 +81,7 @@ func newRig(t testing.TB, class amis.NodeClass) *rig {
 	class.Name = "default"
 	r := &rig{class: class, cluster: testCluster()}
 	var err error
-	r.images, err = class.AssumedImages("")
+	r.images, err = amis.AssumedImages(&class, "")
 	require.NoError(t, err)
 	r.resolve(t, testCatalog())
 	return r

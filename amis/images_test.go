@@ -42,7 +42,7 @@ func TestEachTypeBootsTheRightParameter(t *testing.T) {
 	} {
 		r := newRig(t, aliased(c.alias))
 		var err error
-		r.images, err = r.class.AssumedImages("v1.32.4-eks-1")
+		r.images, err = amis.AssumedImages(&r.class, "v1.32.4-eks-1")
 		require.NoError(t, err)
 		assert.Equal(t, "/aws/service/"+c.want+"/image_id", r.specs(t, r.request(c.instanceType))[0].Image.Name, c)
 	}
@@ -203,7 +203,7 @@ func TestBaseSettingsApply(t *testing.T) {
 
 func TestOfflineTypesDriftBySettingsAlone(t *testing.T) {
 	it := offlineType(t, amis.NodeClass{}, amis.OfflineOptions{}, "m5.large")
-	assert.Empty(t, it.Drift(instancetypes.Revision{instancetypes.AspectImage: "ami-1", instancetypes.AspectSettings: new(amis.NodeClass).Revision()}))
+	assert.Empty(t, it.Drift(instancetypes.Revision{instancetypes.AspectImage: "ami-1", instancetypes.AspectSettings: new(amis.NodeClass).SettingsRevision()}))
 	assert.Equal(t, []instancetypes.Aspect{instancetypes.AspectSettings}, it.Drift(instancetypes.Revision{instancetypes.AspectSettings: "old"}))
 }
 
@@ -224,4 +224,15 @@ func TestOfflineProviderErrors(t *testing.T) {
 	cancel()
 	_, err = provider.InstanceTypes(ctx, "a")
 	require.ErrorIs(t, err, context.Canceled)
+}
+
+func TestSettingsThatAClassDecidesAreRefused(t *testing.T) {
+	for field, settings := range map[string]instancetypes.Settings{
+		"OS":               {OS: instancetypes.Windows},
+		"Kubelet":          {Kubelet: instancetypes.Kubelet{MaxPods: 110}},
+		"PrefixDelegation": {PrefixDelegation: true},
+	} {
+		_, err := amis.NewOfflineProvider(testCatalog(), []amis.NodeClass{{Name: "a"}}, amis.OfflineOptions{Settings: settings})
+		assert.ErrorContains(t, err, `node class "a": Settings.`+field+" must be zero")
+	}
 }

@@ -1,6 +1,8 @@
 package amis
 
 import (
+	"fmt"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,18 +18,21 @@ import (
 //
 // Of cluster it reads Version and ServiceCIDR, which may be empty. base holds what
 // a class does not decide: Zones, VPCLimits, MemoryOverheadPercent, IPv6 and
-// Exclude. The class's values replace its other fields.
+// Exclude. It is an error to set any of its other fields.
 func (c *NodeClass) InstanceTypes(catalog *instancetypes.Catalog, cluster Cluster, images []Image, base instancetypes.Settings) ([]instancetypes.InstanceType, error) {
 	text, err := c.validUserText()
 	if err != nil {
 		return nil, err
+	}
+	if err := checkBase(base); err != nil {
+		return nil, c.fault(err)
 	}
 	base.IPv6 = base.IPv6 || cluster.ipv6()
 	types, err := catalog.Resolve(c.settings(base, text))
 	if err != nil {
 		return nil, c.fault(err)
 	}
-	revision := c.Revision()
+	revision := c.SettingsRevision()
 	unpublished := c.unpublished(cluster.Version)
 	for i := range types {
 		t := &types[i]
@@ -46,6 +51,17 @@ func (c *NodeClass) InstanceTypes(catalog *instancetypes.Catalog, cluster Cluste
 		}
 	}
 	return types, nil
+}
+
+// checkBase refuses the settings that the class's own would replace in silence.
+func checkBase(base instancetypes.Settings) error {
+	base.Zones, base.VPCLimits, base.MemoryOverheadPercent, base.IPv6, base.Exclude = nil, nil, nil, false, nil
+	for field, value := range reflect.ValueOf(base).Fields() {
+		if !value.IsZero() {
+			return fmt.Errorf("Settings.%s must be zero, since the class decides it", field.Name) //nolint:staticcheck // Settings is the type's name.
+		}
+	}
+	return nil
 }
 
 // validUserText validates the class and returns its parsed UserData.

@@ -76,8 +76,8 @@ type NodeClass struct {
 	UserDataFor func(Bootstrap) (string, error)
 
 	// Generation is any text, and changing it makes the class's nodes drift.
-	// [NodeClass.Revision] cannot see into KubeletFor and UserDataFor, so change
-	// it with them.
+	// [NodeClass.SettingsRevision] cannot see into KubeletFor and UserDataFor, so
+	// change it with them.
 	Generation string
 
 	// LaunchTemplates are the caller's own templates, used in place of generated

@@ -120,16 +120,16 @@ func TestValidateNamesTheFieldAndTheCause(t *testing.T) {
 
 // Instances carry these values. If one changes, an upgrade replaces every node.
 func TestRevisionsNeverChange(t *testing.T) {
-	assert.Equal(t, "0235fadfacf84a8012c86922c5e6e623", new(amis.NodeClass).Revision())
-	assert.Equal(t, "5b15dd7d0505656b415f4053d1963196", new(fullClass()).Revision())
+	assert.Equal(t, "0235fadfacf84a8012c86922c5e6e623", new(amis.NodeClass).SettingsRevision())
+	assert.Equal(t, "5b15dd7d0505656b415f4053d1963196", new(fullClass()).SettingsRevision())
 	assert.Equal(t, "65d667e44fc277eb5f5ada39e7084221", (&amis.NodeClass{
 		InstanceProfile: "nodes", Family: amis.Custom,
 		KubeletFor:  func(instancetypes.Hardware) instancetypes.Kubelet { return instancetypes.Kubelet{} },
 		UserDataFor: func(amis.Bootstrap) (string, error) { return "", nil },
-	}).Revision())
+	}).SettingsRevision())
 	assert.Equal(t, "7a3b103f1e7b4d7f1592f9ff52397702", (&amis.NodeClass{
 		LaunchTemplates: []amis.CustomTemplate{{Name: "mine", Architectures: []instancetypes.Architecture{instancetypes.AMD64}}},
-	}).Revision())
+	}).SettingsRevision())
 }
 
 func TestRevisionIgnoresSpelling(t *testing.T) {
@@ -137,14 +137,14 @@ func TestRevisionIgnoresSpelling(t *testing.T) {
 	b := aliased("bottlerocket@v1.46.0")
 	b.Disks, b.Metadata.HopLimit, b.Tags = []amis.Disk{a.Disks[1], a.Disks[0]}, 1, map[string]string{}
 	b.Kubelet.KubeReserved = resources("memory", "1073741824")
-	assert.Equal(t, a.Revision(), b.Revision())
+	assert.Equal(t, a.SettingsRevision(), b.SettingsRevision())
 }
 
 // A new field fails here until Revision covers it or it is listed as not drifting.
 func TestEverySettingChangesTheRevision(t *testing.T) {
 	unhashed := []string{".Name", ".Images", ".Subnets", ".SecurityGroups", ".CapacityReservations", ".FleetContext"}
 	class := amis.NodeClass{Disks: make([]amis.Disk, 1)}
-	seen := map[string]string{class.Revision(): "nothing"}
+	seen := map[string]string{class.SettingsRevision(): "nothing"}
 	var visit func(path string, v reflect.Value)
 	visit = func(path string, v reflect.Value) {
 		switch {
@@ -157,7 +157,7 @@ func TestEverySettingChangesTheRevision(t *testing.T) {
 			}
 		default:
 			v.Set(sample(v.Type()))
-			if revision := class.Revision(); slices.Contains(unhashed, path) {
+			if revision := class.SettingsRevision(); slices.Contains(unhashed, path) {
 				assert.Equal(t, "nothing", seen[revision], path)
 			} else {
 				assert.Empty(t, seen[revision], "%s gives the same revision as this", path)

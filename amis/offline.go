@@ -14,30 +14,27 @@ type OfflineOptions struct {
 	// KubernetesVersion, as in "1.35", rules out the families that have no images
 	// for it. Empty rules out none.
 	KubernetesVersion string
-	// Settings is the base of [NodeClass.InstanceTypes].
+	// Settings holds what the classes do not decide, as in [NodeClass.InstanceTypes].
 	Settings instancetypes.Settings
 }
 
-// OfflineProvider is an [instancetypes.InstanceTypeProvider] that needs no AWS
-// account. It assumes that the images of [NodeClass.AssumedImages] exist and that
-// every zone has a subnet. It is safe for concurrent use.
-type OfflineProvider struct {
-	types map[string][]instancetypes.InstanceType
-}
-
-// NewOfflineProvider resolves the catalog for each class, and keeps neither. The
-// error names every class that is not valid.
-func NewOfflineProvider(catalog *instancetypes.Catalog, classes []NodeClass, options OfflineOptions) (*OfflineProvider, error) {
-	provider := &OfflineProvider{types: make(map[string][]instancetypes.InstanceType, len(classes))}
+// NewOfflineProvider returns the types of the classes with no AWS account. It
+// assumes that every zone has a subnet and that the images which a class selects
+// exist: those of its [NodeClass.ImageParameters], or else one for each architecture.
+//
+// It resolves the catalog for each class at once, and keeps neither. The error
+// names every class that is not valid.
+func NewOfflineProvider(catalog *instancetypes.Catalog, classes []NodeClass, options OfflineOptions) (instancetypes.InstanceTypeProvider, error) {
+	provider := make(offlineProvider, len(classes))
 	var errs []error
 	for i := range classes {
 		class := &classes[i]
-		if _, seen := provider.types[class.Name]; seen {
+		if _, seen := provider[class.Name]; seen {
 			errs = append(errs, class.fault(errors.New("is listed twice")))
 			continue
 		}
 		types, err := class.offlineTypes(catalog, options)
-		provider.types[class.Name], errs = types, append(errs, err)
+		provider[class.Name], errs = types, append(errs, err)
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
@@ -46,7 +43,7 @@ func NewOfflineProvider(catalog *instancetypes.Catalog, classes []NodeClass, opt
 }
 
 func (c *NodeClass) offlineTypes(catalog *instancetypes.Catalog, options OfflineOptions) ([]instancetypes.InstanceType, error) {
-	images, err := c.AssumedImages(options.KubernetesVersion)
+	images, err := c.assumedImages(options.KubernetesVersion)
 	if err != nil {
 		return nil, err
 	}
@@ -58,25 +55,25 @@ func (c *NodeClass) offlineTypes(catalog *instancetypes.Catalog, options Offline
 	return types, err
 }
 
-// InstanceTypes returns the types of a class, which callers must not change. The
-// error for a class that the provider was not given wraps
-// [instancetypes.ErrUnknownNodeClass].
-func (p *OfflineProvider) InstanceTypes(ctx context.Context, nodeClass string) ([]instancetypes.InstanceType, error) {
-	types, ok := p.types[nodeClass]
+// offlineProvider holds the types of each class by its name.
+type offlineProvider map[string][]instancetypes.InstanceType
+
+func (p offlineProvider) InstanceTypes(ctx context.Context, nodeClass string) ([]instancetypes.InstanceType, error) {
+	types, ok := p[nodeClass]
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case !ok:
-		return nil, fmt.Errorf("%w %q: the classes are %q", instancetypes.ErrUnknownNodeClass, nodeClass, sortedKeys(p.types))
+		return nil, fmt.Errorf("%w %q: the classes are %q", instancetypes.ErrUnknownNodeClass, nodeClass, sortedKeys(p))
 	}
 	return types, nil
 }
 
-// AssumedImages returns stand-ins, with made-up IDs, for the images that the class
+// assumedImages returns stand-ins, with made-up IDs, for the images that the class
 // would find in an account: one for each of its [NodeClass.ImageParameters], or
 // one for each architecture where it selects images in another way. An empty
 // kubernetesVersion means one for which the family has images.
-func (c *NodeClass) AssumedImages(kubernetesVersion string) ([]Image, error) {
+func (c *NodeClass) assumedImages(kubernetesVersion string) ([]Image, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}

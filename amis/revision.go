@@ -12,14 +12,14 @@ import (
 	"github.com/fleetpack/fleetpack/instancetypes"
 )
 
-// Revision returns a hash of the settings whose change makes the class's nodes
-// drift. It is stored on instances, and a class has the same revision in every
-// release of this library.
+// SettingsRevision returns a hash of the settings whose change makes the class's
+// nodes drift: the value of [instancetypes.AspectSettings]. It is stored on
+// instances, and a class has the same one in every release of this library.
 //
 // It leaves out the name, FleetContext and the selectors. What selectors find is
 // compared on its own, so a new selector that finds the same things changes
 // nothing. With LaunchTemplates it covers only those, Tags and Generation.
-func (c *NodeClass) Revision() string {
+func (c *NodeClass) SettingsRevision() string {
 	var r record
 	r.add("generation", c.Generation)
 	for key, value := range c.Tags {

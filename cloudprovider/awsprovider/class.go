@@ -33,7 +33,7 @@ func (p *Provider) newClass(spec amis.NodeClass) *class {
 	env, life, of := p.env, p.options.RefreshInterval, " of node class "+spec.Name
 	return &class{
 		spec:     &spec,
-		revision: spec.Revision(),
+		revision: spec.SettingsRevision(),
 		subnets: newCache(env, "subnets"+of, life, func(ctx context.Context) (*subnets, error) {
 			return env.findSubnets(ctx, spec.Subnets)
 		}),

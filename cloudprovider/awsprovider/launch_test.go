@@ -53,7 +53,7 @@ func TestStoredFormats(t *testing.T) {
 		"fleetpack.io/launch-key":    "key-1",
 		"fleetpack.io/pool":          "general",
 		"fleetpack.io/node-class":    "default",
-		"fleetpack.io/settings":      r.options.NodeClasses[0].Revision(),
+		"fleetpack.io/settings":      r.options.NodeClasses[0].SettingsRevision(),
 		"fleetpack.io/note/pods":     "3",
 		"fleetpack.io/note/empty":    "",
 		"kubernetes.io/cluster/fake": "owned",

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -79,12 +80,12 @@ func fromManifests(paths []string, warnings io.Writer) source {
 			fmt.Fprintln(warnings, "warning:", warning)
 		}
 		input := packing.Input{Cluster: set.Cluster, Pools: set.Pools, InstanceTypes: map[string][]instancetypes.InstanceType{}}
+		provider, err := amis.NewOfflineProvider(catalog, set.NodeClasses, amis.OfflineOptions{})
+		if err != nil {
+			return packing.Input{}, err
+		}
 		for _, class := range set.NodeClasses {
-			images, err := class.AssumedImages("")
-			if err == nil {
-				input.InstanceTypes[class.Name], err = class.InstanceTypes(catalog, amis.Cluster{}, images, instancetypes.Settings{})
-			}
-			if err != nil {
+			if input.InstanceTypes[class.Name], err = provider.InstanceTypes(context.Background(), class.Name); err != nil {
 				return packing.Input{}, err
 			}
 		}
