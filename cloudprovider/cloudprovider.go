@@ -10,7 +10,8 @@ import (
 )
 
 // CloudProvider launches, lists and terminates instances. Implementations are
-// safe for concurrent use, and touch only the instances of the given Owner.
+// safe for concurrent use, and touch only the instances of the given Owner. They
+// never change their arguments. The interface will not gain methods.
 type CloudProvider interface {
 	// Launch starts up to request.Count instances.
 	//
@@ -22,7 +23,9 @@ type CloudProvider interface {
 	// may stay unknown for as long as the cloud's listing lags.
 	//
 	// Sending a request again, from this process or a later one, never starts more
-	// than Count instances in all. After a final outcome, use a new key.
+	// than Count instances in all. For as long as the provider remembers the key, it
+	// repeats a final outcome, even once it could make up the shortfall. So after a
+	// final outcome, use a new key.
 	Launch(ctx context.Context, request LaunchRequest) (LaunchResult, error)
 
 	// List returns the owner's instances that have not been terminated. It may
@@ -42,7 +45,8 @@ type LaunchKey string
 
 // LaunchRequest asks for Count like nodes.
 type LaunchRequest struct {
-	Owner     Owner
+	Owner Owner
+	// Key is the owner's own: under another owner, it names another request.
 	Key       LaunchKey
 	Count     int
 	Pool      string
@@ -78,8 +82,10 @@ type LaunchResult struct {
 	Failures []*Failure
 }
 
-// Instance is one machine.
+// Instance is one machine. Its maps may be shared with the provider, so do not
+// change them.
 type Instance struct {
+	// ID is the cloud's own name for it, such as "i-0abc".
 	ID string
 	// ProviderID equals spec.providerID of the Node that the instance registers as.
 	ProviderID string
@@ -92,7 +98,8 @@ type Instance struct {
 	ReservationID string
 	State         InstanceState
 	LaunchedAt    time.Time
-	Revision      instancetypes.Revision
+	// Revision is for [instancetypes.InstanceType.Drift]. It may be nil.
+	Revision instancetypes.Revision
 
 	// Key, Pool, NodeClass and Notes are those of the request.
 	Key       LaunchKey

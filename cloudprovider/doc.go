@@ -11,7 +11,22 @@
 //  3. After a final outcome, avoid each failure's [Scope] for a while, and ask for
 //     the shortfall under a new key.
 //
-// Package provisioning does all three. Package awsprovider implements the
-// contract on EC2, package fake implements it in memory, and package
-// cloudprovidertest checks an implementation for any other cloud.
+// Package provisioning does all three.
+//
+// # Writing a provider
+//
+// Implement [CloudProvider] and [instancetypes.InstanceTypeProvider], and
+// [InterruptionSource] if the cloud gives notice before it takes an instance.
+//
+//   - Store [Owner.ID] and the request's Key, Pool, NodeClass and Notes with each
+//     instance, in the call that creates it. A later process knows nothing else.
+//   - Start Launch with [LaunchRequest.Validate], and count what the key has started
+//     before, terminated instances too.
+//   - Return a [*Failure] only when it is certain that nothing started. Remember
+//     each final outcome, and repeat it when its key comes again.
+//   - Have each node register with the request's Labels and Taints, and with its
+//     instance's ProviderID.
+//
+// Package cloudprovidertest checks a provider, and has a small one as an example.
+// Package awsprovider implements the contract on EC2, and package fake in memory.
 package cloudprovider

@@ -7,7 +7,7 @@ import (
 	"github.com/fleetpack/fleetpack/instancetypes"
 )
 
-// The kinds of [Failure], for errors.Is.
+// The kinds of [Failure], for errors.Is. Later releases may add kinds.
 var (
 	ErrNoCapacity    = errors.New("no capacity")
 	ErrQuota         = errors.New("quota exceeded")

@@ -6,6 +6,7 @@ import (
 )
 
 // InterruptionSource reports instances that the cloud is about to take away.
+// Implementations are safe for concurrent use.
 type InterruptionSource interface {
 	// Interruptions waits a while for notices and returns those that came, which
 	// may be none. A notice comes again until it is acknowledged, may come twice
@@ -25,7 +26,8 @@ type Interruption struct {
 	Receipt string
 }
 
-// InterruptionKind says what is happening to an instance.
+// InterruptionKind says what is happening to an instance. Later releases may
+// add kinds.
 type InterruptionKind string
 
 // The kinds of interruption.

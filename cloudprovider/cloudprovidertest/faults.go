@@ -79,7 +79,7 @@ func (t *trial) noCapacity(ctx context.Context) error {
 	}
 	// Its caller has moved on, so the key must not start anything now that it could.
 	if _, err := t.relaunch(ctx, request, nil); err != nil {
-		return err
+		return fmt.Errorf("a resend must repeat a final outcome, even once there is capacity: %w", err)
 	}
 	return t.expectOnly(ctx, nil)
 }
