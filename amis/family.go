@@ -6,7 +6,8 @@ import (
 	"github.com/fleetpack/fleetpack/instancetypes"
 )
 
-// Family is a kind of image, with its own way of joining a cluster.
+// Family is a kind of image, with its own way of joining a cluster. Later
+// releases may add families.
 type Family string
 
 // The families, under Karpenter's names.

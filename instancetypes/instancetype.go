@@ -36,6 +36,10 @@ const (
 )
 
 // InstanceType is a kind of machine as Kubernetes sees it under one node class.
+//
+// [Catalog.Resolve] makes those of EC2. For another cloud, fill in Name, Labels,
+// Capacity, Allocatable and Offerings. Both resource lists need cpu, memory and
+// pods: a type with no pods holds none.
 type InstanceType struct {
 	Name string
 	// Labels are those that every node of this type carries, the architecture,
@@ -102,7 +106,7 @@ type Exclusion struct {
 	Message string
 }
 
-// ExclusionCode classifies an Exclusion.
+// ExclusionCode classifies an Exclusion. Later releases may add codes.
 type ExclusionCode string
 
 // The reasons for which a node class cannot use a type.
