@@ -49,7 +49,7 @@ type Budget struct {
 	Reasons []DisruptionReason
 }
 
-// DisruptionReason says why a node is given back.
+// DisruptionReason says why a node is given back. Later releases may add reasons.
 type DisruptionReason string
 
 // The reasons that budgets limit, and so can name.

@@ -78,7 +78,7 @@ func (e *explainer) explainRequest(r *request) Reason {
 // stage returns how far the types that fell to a check had come.
 func stage(code ReasonCode) int {
 	return slices.Index([]ReasonCode{
-		ReasonInvalidPool, ReasonStaticPool, ReasonRequirements, ReasonExcluded, ReasonTaint, ReasonNodeSelector, ReasonVolume,
+		ReasonInvalidPool, ReasonStaticPool, ReasonPoolRequirements, ReasonExcluded, ReasonTaint, ReasonNodeSelector, ReasonVolume,
 		ReasonTooSmall, ReasonHostPort, ReasonTopology, ReasonNoCapacity, ReasonMinValues, ReasonLimit,
 	}, code)
 }
@@ -99,7 +99,7 @@ func (e *explainer) openFunnel(p *pool, mayGrow bool) funnel {
 	switch {
 	case p.fault != nil:
 		f.reason.Types = 0
-		f.note(ReasonInvalidPool, 0, "is invalid: "+p.fault.Error())
+		f.note(ReasonInvalidPool, 0, p.fault.Error())
 	case f.reason.Types == 0:
 		f.reason.Types = len(p.types)
 		e.noteRequirements(&f, p)
@@ -120,7 +120,7 @@ func (e *explainer) noteRequirements(f *funnel, p *pool) {
 	drop := func(message string, fails func(t *instancetypes.InstanceType) bool) {
 		before := len(left)
 		if left = slices.DeleteFunc(left, fails); len(left) < before {
-			f.note(ReasonRequirements, before-len(left), message)
+			f.note(ReasonPoolRequirements, before-len(left), message)
 		}
 	}
 	for _, r := range p.onType {
@@ -135,7 +135,7 @@ func (e *explainer) noteRequirements(f *funnel, p *pool) {
 		})
 	}
 	if len(p.types) == 0 {
-		f.note(ReasonRequirements, 0, fmt.Sprintf("node class %q has no instance types", p.NodeClass))
+		f.note(ReasonPoolRequirements, 0, fmt.Sprintf("node class %q has no instance types", p.NodeClass))
 	}
 }
 

@@ -111,7 +111,8 @@ func (m *model) priorityBatches() [][]*class {
 // pods in given domains, so what remains is to try other choices of domain.
 func (a *attempt) tryOtherDomains() (*attempt, error) {
 	const smallBatch, fewNodes = 14, 200
-	if !a.pinned || len(a.pods) > smallBatch || len(a.nodes) > fewNodes || a.input.Options.Effort == EffortLow {
+	pods := len(a.order) + lo.SumBy(a.missedClasses(), func(c *class) int { return len(a.waiting(c)) })
+	if !a.pinned || pods > smallBatch || len(a.nodes) > fewNodes || a.input.Options.Effort == EffortLow {
 		return a, nil
 	}
 	best := a

@@ -11,18 +11,21 @@ const ResourceNodes corev1.ResourceName = "nodes"
 
 // Pool says what kind of nodes may be launched. It mirrors Karpenter's NodePool.
 type Pool struct {
-	Name      string
+	Name string
+	// NodeClass is the key of the pool's types in [Input.InstanceTypes].
 	NodeClass string
 	// Weight orders pools: a pod goes to the heaviest that can take it, and pools
 	// of equal weight compete on price.
 	Weight int
-	// Requirements narrow the instance types and offerings. One on a custom label
-	// leaves that label open: each node takes the value that its pods need.
+	// Requirements narrow the instance types and offerings. With none on the capacity
+	// type a pool buys spot, and with none on the architecture it buys either.
+	// One on a custom label leaves it open: each node takes the value that its pods need.
 	// MinValues does not bind a reserved node, whose capacity is certain.
 	Requirements instancetypes.Requirements
-	Labels       map[string]string
-	Annotations  map[string]string
-	Taints       []corev1.Taint
+	// Labels, Annotations and Taints are put on each of the pool's nodes.
+	Labels      map[string]string
+	Annotations map[string]string
+	Taints      []corev1.Taint
 	// StartupTaints are removed by something on the node, so pods need not tolerate them.
 	StartupTaints []corev1.Taint
 	// Limits cap the total capacity of the pool's nodes. A planned node is charged

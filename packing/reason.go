@@ -48,22 +48,22 @@ const (
 
 // Why a pod is unschedulable.
 const (
-	ReasonInvalidPod   ReasonCode = "InvalidPod"
-	ReasonUnsupported  ReasonCode = "Unsupported"
-	ReasonNoPool       ReasonCode = "NoPool"
-	ReasonInvalidPool  ReasonCode = "InvalidPool"
-	ReasonStaticPool   ReasonCode = "StaticPool"
-	ReasonRequirements ReasonCode = "PoolRequirements"
-	ReasonExcluded     ReasonCode = "Excluded"
-	ReasonTaint        ReasonCode = "Taint"
-	ReasonNodeSelector ReasonCode = "NodeSelector"
-	ReasonVolume       ReasonCode = "Volume"
-	ReasonHostPort     ReasonCode = "HostPort"
-	ReasonTooSmall     ReasonCode = "TooSmall"
-	ReasonTopology     ReasonCode = "Topology"
-	ReasonNoCapacity   ReasonCode = "NoCapacity"
-	ReasonMinValues    ReasonCode = "MinValues"
-	ReasonLimit        ReasonCode = "Limit"
+	ReasonInvalidPod       ReasonCode = "InvalidPod"
+	ReasonUnsupported      ReasonCode = "Unsupported"
+	ReasonNoPool           ReasonCode = "NoPool"
+	ReasonInvalidPool      ReasonCode = "InvalidPool"
+	ReasonStaticPool       ReasonCode = "StaticPool"
+	ReasonPoolRequirements ReasonCode = "PoolRequirements"
+	ReasonExcluded         ReasonCode = "Excluded"
+	ReasonTaint            ReasonCode = "Taint"
+	ReasonNodeSelector     ReasonCode = "NodeSelector"
+	ReasonVolume           ReasonCode = "Volume"
+	ReasonHostPort         ReasonCode = "HostPort"
+	ReasonTooSmall         ReasonCode = "TooSmall"
+	ReasonTopology         ReasonCode = "Topology"
+	ReasonNoCapacity       ReasonCode = "NoCapacity"
+	ReasonMinValues        ReasonCode = "MinValues"
+	ReasonLimit            ReasonCode = "Limit"
 )
 
 // String returns the reason as one line, for an event or a log.
@@ -80,17 +80,16 @@ func (r Reason) String() string {
 
 // String returns a line such as "pool general: 812 types, 640 too small (...), 172 not amd64".
 func (r PoolReason) String() string {
+	if r.Types == 0 && len(r.Misses) == 1 {
+		return fmt.Sprintf("pool %s: %s", r.Pool, r.Misses[0].Message)
+	}
 	var line strings.Builder
 	fmt.Fprintf(&line, "pool %s: %d type", r.Pool, r.Types)
 	if r.Types != 1 {
 		line.WriteByte('s')
 	}
 	for _, miss := range r.Misses {
-		if miss.Types == 0 {
-			fmt.Fprintf(&line, ", %s", miss.Message)
-		} else {
-			fmt.Fprintf(&line, ", %d %s", miss.Types, miss.Message)
-		}
+		fmt.Fprintf(&line, ", %d %s", miss.Types, miss.Message)
 	}
 	return line.String()
 }

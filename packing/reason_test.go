@@ -50,7 +50,7 @@ func TestReasons(t *testing.T) {
 			want: "pool general: 3 types, 1 out of capacity, 2 too small (cpu: needs 5, largest has 3920m)",
 		},
 		{
-			code: packing.ReasonRequirements, arrange: func(s *scene) {
+			code: packing.ReasonPoolRequirements, arrange: func(s *scene) {
 				s.InstanceTypes["default"] = []instancetypes.InstanceType{*s.sold("m5.large"), *s.sold("c5.large")}
 				s.require(zoneKey, "us-east-1z")
 			},
@@ -59,7 +59,7 @@ func TestReasons(t *testing.T) {
 		},
 		{
 			code: packing.ReasonInvalidPool, arrange: func(s *scene) { s.pool().NodeClass = "typo" },
-			want: `pool general: 0 types, is invalid: node class "typo" has no instance types`,
+			want: `pool general: node class "typo" has no instance types`,
 		},
 		{code: packing.ReasonNoPool, arrange: func(s *scene) { s.Pools = nil }, want: "no node has room for the pod, and there is no pool"},
 		{
