@@ -37,9 +37,9 @@ type attempt struct {
 	misjudged bool
 	// pinned is true once a pod was given one of several domains.
 	pinned bool
-	// solved is the last problem that went to the solver, and proven its lower bound.
-	solved []cutstock.Item
-	proven int64
+	// solved is the last problem that went to the solver, and solution its answer.
+	solved   []cutstock.Item
+	solution cutstock.Solution
 }
 
 // host is a node of the plan, existing or new.

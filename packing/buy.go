@@ -34,7 +34,7 @@ func (a *attempt) buy(lots []*lot) error {
 		if err != nil {
 			return err
 		}
-		a.solved, a.proven = basket.items, solution.Bound
+		a.solved, a.solution = basket.items, solution
 		a.commit(basket, solution.Patterns)
 	}
 	return a.ctx.Err()

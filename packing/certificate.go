@@ -63,8 +63,8 @@ func (a *attempt) provenTallies(c *class) tallies {
 
 // lowerBound may run beside anything that leaves the attempt's solver fields alone.
 func (a *attempt) lowerBound(r relaxation, cost int64) (int64, error) {
-	if sameItems(a.solved, r.problem.Items) {
-		return min(r.given+a.proven, cost), nil
+	if !a.solution.Improvable && sameItems(a.solved, r.problem.Items) {
+		return min(r.given+a.solution.Bound, cost), nil
 	}
 	bound, err := cutstock.Bound(a.ctx, r.problem, cost-r.given)
 	return min(r.given+bound, cost), err

@@ -18,6 +18,8 @@ type generator struct {
 	// bound is the best lower bound that has been proven.
 	bound float64
 	until int
+	// ceiling is the cost of a known solution.
+	ceiling int64
 }
 
 const (
@@ -27,17 +29,17 @@ const (
 	provenWithin = 0.002
 )
 
-func (p *part) generationBudget() int { return p.budget() * min(10, 2+p.units/500) }
+func (p *part) generationBudget() int { return p.budget() * min(10, 1+p.units/300) }
 
 // canGenerate reports whether the program is small enough to be worth starting.
 func (p *part) canGenerate() bool {
 	rows := min(len(p.items), 10_000)
-	return rows*rows*rows+300*rows*len(p.bins) <= p.generationBudget()
+	return rows*rows*rows+100*rows*len(p.bins) <= p.generationBudget()
 }
 
-func (p *part) newGenerator(prices *shadowPrices) *generator {
+func (p *part) newGenerator(prices *shadowPrices, ceiling int64) *generator {
 	return &generator{
-		packer: p.newPacker(prices, snug), until: p.generationBudget(),
+		packer: p.newPacker(prices, snug), until: p.generationBudget(), ceiling: ceiling,
 		duals: make([]float64, len(p.items)), search: knapsack{part: p, load: newLoad(p.caps)},
 	}
 }
@@ -61,6 +63,8 @@ func (g *generator) generate(known []Pattern) int64 {
 		g.add(pattern.Bin, pattern.Contents)
 	}
 	g.arrangeSingly(demand)
+	// Greedy fills are only tried where they are likely to pay. The exact search tries every bin.
+	g.considerBelow(demand, g.ceiling)
 	for last, done := math.Inf(1), false; !done && g.ctx.Err() == nil; {
 		g.lp.solve(10 * g.lp.rows)
 		g.work, g.lp.work = g.work+g.lp.work, 0
@@ -73,7 +77,7 @@ func (g *generator) generate(known []Pattern) int64 {
 			done = !g.addBySearching() || done || g.bound >= objective*(1-provenWithin)
 		}
 	}
-	return roundDown(g.bound)
+	return min(roundDown(g.bound), g.ceiling)
 }
 
 // bestAlone returns the cheapest way to pack units of one item by themselves.
@@ -109,7 +113,7 @@ func (g *generator) addByFilling(demand []Content) (added bool) {
 		markup = max(markup, dual/g.prices.items[i])
 	}
 	var contents []Content
-	for b := range g.bins {
+	for _, b := range g.candidates {
 		if markup*(g.prices.bins[b]+1) < g.weights[b] {
 			continue
 		}
@@ -127,6 +131,9 @@ func (g *generator) addBySearching() (added bool) {
 	excess := 1 + provenWithin/2
 	for b := range g.bins {
 		price := float64(g.bins[b].price)
+		if g.bins[b].price > g.ceiling {
+			break // no solution that matters has a bin that costs more than a whole known one
+		}
 		most, contents := g.search.best(&g.bins[b], g.duals, price*(1+provenWithin/2), max(g.until/50, 2000))
 		if g.work, g.search.work = g.work+g.search.work, 0; most > 0 {
 			excess = max(excess, most/price)
@@ -179,7 +186,7 @@ func (g *generator) round() packing {
 		return packing{missing: g.units}
 	}
 	g.arrange(g.part, rest)
-	g.consider(func(*bin, float64) bool { return true })
+	g.considerAll()
 	tail := g.packRepeatedly(rest, budgets, maxPasses, 0, math.MaxInt)
 	for _, pattern := range tail.patterns {
 		result.add(g.part, pattern)

@@ -48,9 +48,11 @@ func (p *part) newPacker(prices *shadowPrices, style style) *packer {
 	}
 	k.style = style
 	k.weigh(0)
-	k.consider(func(*bin, float64) bool { return true })
+	k.considerAll()
 	return k
 }
+
+func (k *packer) considerAll() { k.candidates = append(k.candidates[:0], k.prices.shortlist...) }
 
 // consider chooses the candidates, by their bins and by what those are worth when full.
 func (k *packer) consider(keep func(b *bin, worth float64) bool) {

@@ -117,9 +117,7 @@ func (k *packer) repack(demand []Content, ceiling int64, budgets []int64) packin
 			return result
 		}
 	}
-	// No bin that wastes more by itself than the old ones did together can be part of something better.
-	slack := float64(ceiling) - valueOf(demand, k.prices.items)
-	k.consider(func(b *bin, worth float64) bool { return b.price <= ceiling && float64(b.price)-worth <= slack })
+	k.considerBelow(demand, ceiling)
 	k.arrange(k.part, demand)
 	k.style = style(k.random.IntN(2))
 	for _, c := range demand {

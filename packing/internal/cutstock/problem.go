@@ -86,6 +86,8 @@ type Solution struct {
 	Patterns []Pattern
 	// Bound is at most the cost of any way to pack all the items.
 	Bound int64
+	// Improvable is true if the function Bound may prove more.
+	Improvable bool
 }
 
 // Pattern is Repeat bins with the same contents.

@@ -14,9 +14,19 @@ func (k *packer) packRepeatedly(demand []Content, budgets []int64, passes int, e
 		if best.missing == 0 && best.cost <= enough || k.work >= until || k.ctx.Err() != nil {
 			break
 		}
+		if pass == 0 && best.missing == 0 {
+			k.considerBelow(demand, best.cost)
+		}
 		k.reprice(demand, &result)
 	}
 	return best
+}
+
+// considerBelow keeps the bins that could be part of a packing that costs at most ceiling.
+// No bin that by itself wastes more than such a packing does in all can be.
+func (k *packer) considerBelow(demand []Content, ceiling int64) {
+	slack := float64(ceiling) - float64(0.995*valueOf(demand, k.prices.items))
+	k.consider(func(b *bin, worth float64) bool { return b.price <= ceiling && float64(b.price)-worth <= slack })
 }
 
 // favourHardItems raises the value of the items that would be dear in bins of

@@ -67,6 +67,7 @@ func (k *packer) packThriftily(units []int32, thrift float64) packing {
 	}
 	k.weigh(thrift * (valueOf(demand, k.base) + 1))
 	k.arrange(k.part, demand)
+	k.considerAll()
 	k.favourHardItems()
 	return k.packRepeatedly(demand, k.budgets, 2+200/(len(demand)+20), math.MaxInt64, math.MaxInt)
 }

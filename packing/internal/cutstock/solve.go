@@ -28,8 +28,9 @@ func Solve(ctx context.Context, problem *Problem) (Solution, error) {
 		if len(p.bins) == 0 || ctx.Err() != nil {
 			continue
 		}
-		result, bound := p.solve(problem)
+		result, bound, final := p.solve(problem)
 		solution.Bound += bound
+		solution.Improvable = solution.Improvable || !final && p.canGenerate()
 		for _, pattern := range result.patterns {
 			contents := make([]Content, len(pattern.Contents))
 			for i, c := range pattern.Contents {
@@ -59,7 +60,7 @@ func Bound(ctx context.Context, problem *Problem, known int64) (int64, error) {
 	}
 	for _, p := range parts {
 		if fluid[p] != nil && float64(known) > 1.03*float64(bound) && p.canGenerate() {
-			bound += max(p.newGenerator(fluid[p]).generate(nil)-fluid[p].bound, 0)
+			bound += max(p.newGenerator(fluid[p], known).generate(nil)-fluid[p].bound, 0)
 		}
 	}
 	return bound, ctx.Err()
@@ -72,7 +73,7 @@ func roundDown(bound float64) int64 { return int64(math.Floor(bound * (1 - 1e-9)
 // number of units, as the money at stake does.
 func (p *part) budget() int {
 	// A unit of work is a few nanoseconds. Large problems come close to the bound with less for each unit.
-	const base, perUnit, large = 200_000, 500, 10_000
+	const base, perUnit, large = 160_000, 400, 10_000
 	work := base + perUnit*min(p.units, large) + perUnit/4*max(p.units-large, 0)
 	switch {
 	case p.effort < 0:
@@ -83,12 +84,13 @@ func (p *part) budget() int {
 	return work
 }
 
-func (p *part) solve(problem *Problem) (best packing, bound int64) {
+// solve also reports whether Bound could do no better than its bound.
+func (p *part) solve(problem *Problem) (best packing, bound int64, final bool) {
 	demand := p.everything()
 	if exactWork(demand, fullExactWork) <= fullExactWork {
 		best = p.packExactly(demand)
 		if bound = best.cost; p.isAffordable(&best, p.budgets) {
-			return best, bound
+			return best, bound, true
 		}
 	}
 	prices := p.priceAsFluid()
@@ -104,8 +106,8 @@ func (p *part) solve(problem *Problem) (best packing, bound int64) {
 		best = lanes[0].packWithinBudgets(p.ownQueue(problem))
 	}
 	if p.canGenerate() && p.needsWholePatterns(&best, bound) {
-		g := p.newGenerator(prices)
-		bound = max(bound, g.generate(both))
+		g := p.newGenerator(prices, best.cost)
+		bound, final = max(bound, g.generate(both)), true
 		if rounded := g.round(); rounded.beats(&best) {
 			best = rounded
 		}
@@ -114,7 +116,7 @@ func (p *part) solve(problem *Problem) (best packing, bound int64) {
 	if len(best.patterns) > 0 && best.cost > enough() {
 		best, _ = race(lanes, func(k *packer) packing { return k.polish(best, enough(), p.budget()) })
 	}
-	return best, bound
+	return best, bound, final
 }
 
 // needsWholePatterns reports whether the gap to the bound may be the fault of the fluid prices.
@@ -123,7 +125,8 @@ func (p *part) needsWholePatterns(best *packing, bound int64) bool {
 	if p.units <= fewUnits*best.binCount() || p.effort > 0 {
 		gap = 0.01
 	}
-	return best.missing == 0 && float64(best.cost) > (1+gap)*float64(bound)
+	// With fewer bins than items, the program's solution has hardly a whole bin in it.
+	return best.missing == 0 && (2*best.binCount() >= len(p.items) && best.binCount() > 16 || p.effort > 0) && float64(best.cost) > (1+gap)*float64(bound)
 }
 
 // race runs a search in two lanes at once, and returns the better result and the
