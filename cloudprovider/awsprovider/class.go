@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,6 +23,8 @@ type class struct {
 	groups   *cache[[]securityGroup]
 	images   *cache[[]amis.Image]
 	profile  *cache[string]
+	// proven is true once the class has launched an instance.
+	proven atomic.Bool
 
 	// types were resolved from inputs, and are handed out until those change.
 	mu     sync.Mutex

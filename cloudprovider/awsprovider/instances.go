@@ -87,6 +87,10 @@ func readInstance(raw ec2types.Instance) cloudprovider.Instance {
 	switch {
 	case raw.InstanceLifecycle == ec2types.InstanceLifecycleTypeSpot:
 		instance.CapacityType = instancetypes.Spot
+	case tagValue(raw.Tags, tagMarket) == string(instancetypes.OnDemand):
+		// A caller's template may fall into an open reservation. The node must stay
+		// what its pods and its pool asked for, or it would be bought again.
+		instance.ReservationID = ""
 	case instance.ReservationID != "":
 		instance.CapacityType = instancetypes.Reserved
 	}

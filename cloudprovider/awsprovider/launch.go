@@ -235,6 +235,9 @@ func (l launch) conclude(listed []cloudprovider.Instance, cause error) *outcome 
 // accept makes the final outcome from Fleet's answer.
 func (l launch) accept(ctx context.Context, reply fleetReply) *outcome {
 	instances := reply.launched(l.request, l.fleet, l.env.now())
+	if len(instances) > 0 {
+		l.fleet.class.proven.Store(true)
+	}
 	l.recent.add(l.request.Owner, instances, l.env.now().Add(l.options.ListingLag))
 	// The reply has no host names, and a replayed one hides what has since been terminated.
 	l.update(ctx, instances)

@@ -54,6 +54,7 @@ func TestStoredFormats(t *testing.T) {
 		"fleetpack.io/pool":          "general",
 		"fleetpack.io/node-class":    "default",
 		"fleetpack.io/settings":      r.options.NodeClasses[0].SettingsRevision(),
+		"fleetpack.io/capacity-type": "on-demand",
 		"fleetpack.io/note/pods":     "3",
 		"fleetpack.io/note/empty":    "",
 		"kubernetes.io/cluster/fake": "owned",

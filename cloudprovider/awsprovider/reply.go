@@ -13,6 +13,7 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/samber/lo"
 
+	"github.com/fleetpack/fleetpack/amis"
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/instancetypes"
 )
@@ -89,7 +90,9 @@ func explainReply(request cloudprovider.LaunchRequest, sent *fleet, reply fleetR
 		})
 	}
 	// One type that is denied or cannot boot must not take its whole class down.
-	classWide := reply.count() == 0 && lo.EveryBy(faults, func(fault error) bool { return blamesClass(replyKind(fault)) })
+	// Accelerators have their own images, and are what an account most often forbids.
+	ordinary := lo.SomeBy(request.Alternatives, func(a instancetypes.Alternative) bool { return !a.InstanceType.Accelerated })
+	classWide := ordinary && !sent.class.proven.Load() && lo.EveryBy(faults, func(fault error) bool { return blamesClass(replyKind(fault)) })
 	var failures []*cloudprovider.Failure
 	for i, fault := range faults {
 		blame := blame{request: request, sent: sent, kind: replyKind(fault), classWide: classWide}
@@ -156,6 +159,9 @@ func (b blame) failures(cause error) []*cloudprovider.Failure {
 func (b blame) scopes(cause error) []*cloudprovider.Scope {
 	switch {
 	case errors.Is(b.kind, cloudprovider.ErrThrottled):
+		return []*cloudprovider.Scope{nil}
+	case errors.Is(cause, amis.ErrUserDataTooLarge):
+		// It holds the request's labels and taints, so the class may do for other pools.
 		return []*cloudprovider.Scope{nil}
 	case errorCode(cause) == codeNoSpotRole:
 		return []*cloudprovider.Scope{{CapacityType: instancetypes.Spot}}

@@ -19,12 +19,13 @@ const (
 	tagPool       = "fleetpack.io/pool"
 	tagClass      = "fleetpack.io/node-class"
 	tagSettings   = "fleetpack.io/settings"
+	tagMarket     = "fleetpack.io/capacity-type"
 	tagNotePrefix = "fleetpack.io/note/"
 	// tagClusterPrefix is what Kubernetes' AWS cloud provider looks for.
 	tagClusterPrefix = "kubernetes.io/cluster/"
 )
 
-// maxClassTags leaves, of EC2's 50 tags, 16 for notes and 9 for our own, of which 6 are in use.
+// maxClassTags leaves, of EC2's 50 tags, 16 for notes and 9 for our own, of which 7 are in use.
 const maxClassTags = 25
 
 // classTags go on everything that is made for a class.
@@ -35,7 +36,9 @@ func classTags(c *class, cluster, ownerID string) map[string]string {
 // launchTags go on what one launch makes.
 func launchTags(c *class, cluster string, request cloudprovider.LaunchRequest) []ec2types.TagSpecification {
 	shared := lo.Assign(classTags(c, cluster, request.Owner.ID()), map[string]string{tagKey: string(request.Key), tagPool: request.Pool})
-	instance := lo.Assign(shared, map[string]string{tagSettings: c.revision})
+	instance := lo.Assign(shared, map[string]string{
+		tagSettings: c.revision, tagMarket: string(request.Alternatives[0].Offerings[0].CapacityType),
+	})
 	for key, value := range request.Notes {
 		instance[tagNotePrefix+key] = value
 	}
