@@ -43,9 +43,21 @@ func (c *Cloud) class(name string) (*class, error) {
 	}
 	for i := range base {
 		made.byName[base[i].Name] = &base[i]
+		c.adoptReservations(base[i].Offerings)
 	}
 	c.classes[name] = made
 	return made, nil
+}
+
+// adoptReservations keeps count of the reservations that the caller's own types
+// offer. They name no instance type, so no other class is offered them.
+func (c *Cloud) adoptReservations(offerings []instancetypes.Offering) {
+	for _, o := range offerings {
+		known := slices.ContainsFunc(c.reservations, func(r *reservation) bool { return r.id == o.ReservationID })
+		if o.ReservationID != "" && !known {
+			c.reservations = append(c.reservations, &reservation{id: o.ReservationID, free: o.ReservationFree})
+		}
+	}
 }
 
 func (k *class) revision() instancetypes.Revision {
@@ -87,6 +99,12 @@ func (c *Cloud) currentTypes(nodeClass *class) []instancetypes.InstanceType {
 // offerings returns a type's offerings, after those of the reservations that it can use.
 func (c *Cloud) offerings(instanceType *instancetypes.InstanceType) []instancetypes.Offering {
 	offerings := instanceType.Offerings
+	for i, o := range instanceType.Offerings {
+		if o.ReservationID != "" {
+			offerings = slices.Clone(offerings)
+			offerings[i].ReservationFree = c.reservation(o.ReservationID).free
+		}
+	}
 	if instanceType.Labels[corev1.LabelOSStable] == string(instancetypes.Windows) {
 		return offerings
 	}
