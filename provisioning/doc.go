@@ -4,8 +4,11 @@
 //
 // An operator repeats three steps.
 //
-//  1. Read the cluster into a [Snapshot], and call [Provisioner.Provision].
-//  2. Carry out the result's [Actions], even if there was an error too.
+//  1. Read the cluster, and any interruption notices, into a [Snapshot], and call
+//     [Provisioner.Provision].
+//  2. Carry out the result's [Actions], even if there was an error too. Pass
+//     [Actions.Terminate] to [Provisioner.Terminate], or no instance ever ends.
+//     Then acknowledge the notices.
 //  3. Come back at [Result.Next], or sooner when a pod or a node changes.
 //
 // Every action is derived from the snapshot, so one that fails or is lost in a

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -193,23 +194,39 @@ func (r *round) bind(ctx context.Context, receiving []*machine) map[*machine]boo
 		}
 		return busy
 	}
+	r.bindInOrder(plan, receiving, busy)
+	return busy
+}
+
+func (r *round) bindInOrder(plan *packing.Plan, receiving []*machine, busy map[*machine]bool) {
 	confirmed := map[types.NamespacedName]*machine{}
 	for _, node := range plan.Existing {
-		if m := r.machines[node.ProviderID]; slices.Contains(receiving, m) {
-			for _, pod := range node.Pods {
-				confirmed[keyOf(pod)] = m
-			}
+		for _, pod := range node.Pods {
+			confirmed[keyOf(pod)] = r.machines[node.ProviderID]
 		}
 	}
+	receives := lo.Keyify(receiving)
 	boundClaims := r.boundClaims()
+	var earlier precedence
 	for _, pod := range plan.Order {
 		m, pod := confirmed[keyOf(pod)], r.podByKey[keyOf(pod)]
-		if m != nil && r.placeOf(pod).machine == m && bindable(pod, boundClaims) && tolerates(&pod.Spec, withoutTaint(m.node.Spec.Taints, TaintHolding)) {
+		if m == nil || r.placeOf(pod).machine != m || !bindable(pod, boundClaims) {
+			continue
+		}
+		switch _, ready := receives[m]; {
+		case !ready:
+			if !m.opened {
+				earlier.add(pod)
+			}
+		case !tolerates(&pod.Spec, withoutTaint(m.node.Spec.Taints, TaintHolding)):
+		case earlier.holdsBack(pod):
+			earlier.add(pod)
+			busy[m] = true
+		default:
 			r.result.Actions.Bind = append(r.result.Actions.Bind, Binding{Pod: pod, NodeName: m.node.Name})
 			busy[m] = true
 		}
 	}
-	return busy
 }
 
 func (r *round) boundClaims() map[types.NamespacedName]bool {

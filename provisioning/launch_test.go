@@ -131,6 +131,22 @@ func TestFallbackInOneCall(t *testing.T) {
 	assert.Len(t, result.Failed[0].Planned, 3)
 }
 
+func TestAReservationIsUsedUpFirst(t *testing.T) {
+	large := instanceType("large", 8, 38)
+	large.Offerings = append(large.Offerings, instancetypes.Offering{
+		Zone: "a", OS: instancetypes.Linux, CapacityType: instancetypes.Reserved, ReservationID: "cr-own", ReservationFree: 1,
+	})
+	w := newWorldOf(t, provisioning.Options{}, map[string][]instancetypes.InstanceType{"linux": {large}})
+	w.snapshot.Pools[0].Requirements = nil
+	for _, market := range []instancetypes.CapacityType{instancetypes.Reserved, instancetypes.Spot} {
+		w.add(fake.Workload{Name: string(market), MilliCPU: 8000}, 1)
+		result := w.step()
+		assert.Empty(t, result.Failed)
+		assert.Equal(t, market, result.Launched[0].Instance.CapacityType)
+	}
+	assert.Equal(t, "cr-own", w.nodes[0].Labels[instancetypes.LabelReservationID])
+}
+
 func TestFallbackDoesNotTryEverySpotType(t *testing.T) {
 	var many []instancetypes.InstanceType
 	for i := range 900 {

@@ -17,7 +17,9 @@ import (
 // Options configure a [Provisioner]. Only Owner is required. The functions are
 // called on the goroutine that runs the round, and must not call the Provisioner.
 type Options struct {
-	Owner   cloudprovider.Owner
+	// Owner is stored on every node and instance, so changing it abandons them.
+	Owner cloudprovider.Owner
+	// Packing tunes every plan.
 	Packing packing.Options
 
 	// SchedulerNames lists the schedulers whose pods are served, once the scheduler
@@ -39,7 +41,8 @@ type Options struct {
 	// ScaleDown, if set, gives back the nodes that [packing.ScaleDown] proposes.
 	// Nodes that are interrupted, lost, released or never join are given back anyway.
 	ScaleDown *packing.ScaleDownOptions
-	// KeepNode, if set, returns a reason not to scale a node down, or "".
+	// KeepNode, if set, returns a reason not to scale a node down, or "". It becomes
+	// the node's [packing.NodeFacts.Veto].
 	KeepNode func(*corev1.Node) string
 
 	// JoinTimeout is how long an instance has to become a ready node. Zero means
@@ -49,6 +52,11 @@ type Options struct {
 	// 30 seconds. For that long after its first round, a Provisioner launches
 	// only for pods that are younger than itself, and only in pools without limits,
 	// since an earlier process may have launched what it cannot see yet.
+	//
+	// Every restart costs that wait, so the default is shorter than that of the AWS
+	// provider's option of this name, which waits only after a lost reply. If the
+	// process dies just after a launch and the cloud is slower than this, a second
+	// node is bought, and scale-down gives the spare one back.
 	ListingLag time.Duration
 	// FirstStart skips that wait. Set it only if no earlier process can have just
 	// launched for this owner, as in a test.

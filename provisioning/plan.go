@@ -204,15 +204,16 @@ func (r *round) reasonToWait(pod *corev1.Pod, limited bool, inherited []expected
 	wait := func(code packing.ReasonCode, message string) (packing.Reason, bool) {
 		return packing.Reason{Code: code, Temporary: true, Message: message}, true
 	}
-	created := pod.CreationTimestamp.Time
-	if r.listedAt.IsZero() || !r.settled() && !created.IsZero() && (limited || !created.After(r.startedAt)) {
+	created, record := pod.CreationTimestamp.Time, r.pods[keyOf(pod)]
+	// A new pod that needs a second node may have lost its first to an older pod, whose own is yet to be listed.
+	exposed := limited || !created.After(r.startedAt) || record != nil && record.launches > 0
+	if r.listedAt.IsZero() || !r.settled() && !created.IsZero() && exposed {
 		r.wakeAt(r.startedAt.Add(r.options.ListingLag))
 		return wait(ReasonRestart, restartMessage)
 	}
 	if slices.ContainsFunc(inherited, func(node expectedNode) bool { return node.mayBeFor(pod) }) {
 		return wait(ReasonRestart, "waiting for nodes that were launched before a restart")
 	}
-	record := r.pods[keyOf(pod)]
 	if record != nil && r.scrambling(record) {
 		return wait(ReasonSettling, "waiting for the scheduler to finish filling the new nodes")
 	}

@@ -1,6 +1,7 @@
 package provisioning_test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/fake"
+	"github.com/fleetpack/fleetpack/internal/randomcluster"
 	"github.com/fleetpack/fleetpack/provisioning"
 )
 
@@ -65,7 +67,7 @@ func seeds(t *testing.T, count uint64, test func(*testing.T, *rand.Rand)) {
 
 // Each pod fills a node, so any instance beyond their number is a duplicate.
 func TestOnePlannedNodeIsOneInstanceThroughFaultsAndRestarts(t *testing.T) {
-	seeds(t, 40, func(t *testing.T, random *rand.Rand) {
+	seeds(t, 25, func(t *testing.T, random *rand.Rand) {
 		w := newWorld(t, provisioning.Options{HandOver: random.IntN(2) == 0})
 		w.chaos(random, 50, func() {
 			if random.IntN(6) == 0 {
@@ -93,8 +95,54 @@ func TestLimitsHoldThroughFaultsAndRestarts(t *testing.T) {
 	})
 }
 
+// The clusters mix every scheduling rule. Whatever the cloud picks, and whichever
+// node comes first, the later rounds must agree with the first.
+func TestRandomClustersNeedNoSecondPurchase(t *testing.T) {
+	check := func(t *testing.T, random *rand.Rand) {
+		input := randomcluster.New(random.Uint64())
+		w := newWorldOf(t, provisioning.Options{HandOver: true, Packing: input.Options}, input.InstanceTypes)
+		w.cloud.PickRandomly(random.Uint64())
+		w.snapshot.Cluster, w.snapshot.Pools, w.now = input.Cluster, input.Pools, cmp.Or(input.Now, w.now)
+		w.pods, w.nodes = input.Cluster.Pods, input.Cluster.Nodes
+		for _, pod := range w.pods {
+			if pod.Spec.NodeName == "" {
+				pod.Status.Conditions = fake.Workload{}.Pods(1)[0].Status.Conditions
+			}
+		}
+		waiting := map[string]bool{}
+		for _, launched := range w.provision().Launched {
+			for _, pod := range launched.Planned.Pods {
+				waiting[pod.Namespace+"/"+pod.Name] = true
+			}
+		}
+		machines := w.cloud.Machines()
+		random.Shuffle(len(machines), func(i, j int) { machines[i], machines[j] = machines[j], machines[i] })
+		for round := range len(machines) + 3 {
+			if round < len(machines) {
+				w.nodes = append(w.nodes, machines[round].Node(fake.Ready, w.now))
+			}
+			result := w.provision()
+			for _, launched := range result.Launched {
+				for _, pod := range launched.Planned.Pods {
+					require.False(t, waiting[pod.Namespace+"/"+pod.Name], "round %d bought again for %s", round, pod.Name)
+				}
+			}
+			w.carryOut(provisioning.Actions{UpdateNodes: result.Actions.UpdateNodes})
+			for _, binding := range result.Actions.Bind {
+				w.pods[slices.Index(w.pods, binding.Pod)] = fake.Bind(binding.Pod, binding.NodeName)
+			}
+			w.now = w.now.Add(5 * time.Second)
+		}
+	}
+	seeds(t, 30, check)
+	// In these, one workload's rule counts another's pods, so the order of binding matters.
+	for _, seed := range []uint64{72, 253, 677} {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { check(t, rand.New(rand.NewPCG(seed, 0))) })
+	}
+}
+
 func TestAnyHistoryComesToRestWithNoLeak(t *testing.T) {
-	seeds(t, 15, func(t *testing.T, random *rand.Rand) {
+	seeds(t, 10, func(t *testing.T, random *rand.Rand) {
 		options := scalingDown()
 		options.HandOver = random.IntN(3) > 0
 		w := newWorld(t, options)

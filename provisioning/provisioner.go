@@ -88,6 +88,7 @@ func (p *Provisioner) Provision(ctx context.Context, snapshot Snapshot) (Result,
 
 // Plan returns what [Provisioner.Provision] would launch first, and launches
 // nothing. As there, an error may come with a plan for what could be planned.
+// The plan's nodes share slices and point into the snapshot, so do not edit them.
 func (p *Provisioner) Plan(ctx context.Context, snapshot Snapshot) (*packing.Plan, error) {
 	if err := p.lock(ctx); err != nil {
 		return nil, err
@@ -99,7 +100,7 @@ func (p *Provisioner) Plan(ctx context.Context, snapshot Snapshot) (*packing.Pla
 }
 
 // Launch is [Provisioner.Provision] with the caller's plan, from [Provisioner.Plan]
-// or [packing.Pack]. To veto a node, leave it out of a copy of the plan's Nodes.
+// or [packing.Pack]. To refuse a node, leave it out of a copy of the plan's Nodes.
 //
 // It does not fall back or wait after a restart: offerings that fail are marked
 // for the next plan. Launching a plan twice buys nothing more for its pods.

@@ -87,7 +87,7 @@ var ErrStalePlan = errors.New("the plan is out of date")
 type Actions struct {
 	// UpdateNodes adds labels, and sets or lifts taints.
 	UpdateNodes []NodeUpdate
-	// Bind lists pods to bind by UID, in a valid order.
+	// Bind lists pods to bind by UID.
 	Bind []Binding
 	// Evict lists pods for the eviction API, which keeps their disruption budgets.
 	Evict []*corev1.Pod
