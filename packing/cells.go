@@ -19,7 +19,9 @@ func (m *model) divideIntoCells() {
 	m.daemonCells = m.cellsOf(m.offered, slices.DeleteFunc(daemonMarks, func(mark mark) bool { return mark.column == nil && mark.kind == apart }))
 	for _, c := range m.classes {
 		usable := m.and(c.reach, m.everBuyable)
-		c.buyable = m.cheapest(usable, c.size) >= 0
+		if first := m.cheapest(usable, c.size); first >= 0 {
+			c.buyable, c.worth = true, m.shareOfPrice(first, c.size)
+		}
 		for i, mark := range c.marks {
 			mark.classCount++
 			if mark.kind != spread || !mark.holds || mark.column == nil {

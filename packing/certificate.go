@@ -46,11 +46,37 @@ func (a *attempt) relax() relaxation {
 			if forced := a.minus(a.and(offers, inUse), opens); !forced.empty {
 				fits, opens = a.or(fits, forced), a.or(opens, forced)
 			}
-			b.add(nil, cutstock.Item{Size: c.size, Count: count, Access: a.accessFor(fits, opens), Tallies: a.provenTallies(c)})
+			add := func(count int, where *siteSet) {
+				if count > 0 {
+					b.add(nil, cutstock.Item{Size: c.size, Count: count, Access: a.accessFor(a.and(fits, where), a.and(opens, where)), Tallies: a.provenTallies(c)})
+				}
+			}
+			domains, each := a.forcedShares(c, count)
+			for _, domain := range domains {
+				add(each, domain)
+			}
+			add(count-each*len(domains), a.all)
 		}
 	}
 	r.problem = a.problem(b.items)
 	return r
+}
+
+// forcedShares returns domains that must each get a number of a class's pods in any
+// plan. It matters only in a small batch, where a node for each zone is most of the cost.
+func (a *attempt) forcedShares(c *class, count int) (domains []*siteSet, each int) {
+	at := slices.IndexFunc(c.marks, func(m mark) bool { return m.kind == spread && !m.soft && m.holds && m.matches && m.column != nil })
+	if at < 0 || len(a.order) > smallBatch || count < len(c.pods) || int(a.matching[c.marks[at].id]) != count {
+		return nil, 0
+	}
+	for d, sites := range a.domains(c.marks[at].column) {
+		if c.offered[at][d] {
+			domains = append(domains, sites)
+		}
+	}
+	// The emptiest domain has what is left when every other has maxSkew more.
+	spare := count - (len(domains)-1)*int(c.marks[at].maxSkew)
+	return domains, max(spare+len(domains)-1, 0) / len(domains)
 }
 
 // provenTallies leaves out the spreads that could allow more than maxSkew pods on a node.

@@ -21,6 +21,8 @@ type class struct {
 	offered [][]bool
 	// buyable is true when some pool could hold such a pod, were the pool empty.
 	buyable bool
+	// worth is a rough price of new room for such a pod.
+	worth int64
 }
 
 // profile is a class without its size.

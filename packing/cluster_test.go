@@ -27,6 +27,14 @@ func TestExistingRoomGoesFirst(t *testing.T) {
 	assert.Equal(t, []string{"web-1"}, each(plan, nodePods))
 }
 
+func TestExistingRoomGoesToThePodThatIsDearestToBuyFor(t *testing.T) {
+	s := newScene(t)
+	s.addNode("gpu", "g5.xlarge", zoneA)
+	s.add(fake.Workload{Name: "plain", MilliCPU: 3500, MemoryMiB: 13_000}, 1)
+	s.add(gpuWorkload(1), 1)
+	assert.Equal(t, map[string]string{"gpu": "train-0"}, onExisting(s.planAll()))
+}
+
 func TestNodesThatTakeNoPods(t *testing.T) {
 	for name, spoil := range map[string]func(*corev1.Node){
 		"cordoned":    func(n *corev1.Node) { n.Spec.Unschedulable = true },
@@ -60,6 +68,10 @@ func TestBootingNodeCountsAtItsExpectedCapacity(t *testing.T) {
 		s.Now = now
 		assert.Equal(t, map[string]string{"young": "train-0"}, onExisting(s.planUnchecked()))
 	}
+	delete(node.Labels, instancetypes.LabelNodePool)
+	node.Spec.Taints = nil
+	assert.Empty(t, s.planUnchecked().Nodes, "a node group's node boots too")
+
 	s.Now = sceneStart.Add(time.Hour)
 	assert.Len(t, s.planUnchecked().Nodes, 1, "it is not coming any more")
 }

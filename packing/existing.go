@@ -172,7 +172,7 @@ func (m *model) readNode(node *corev1.Node, launching *LaunchingNode, now time.T
 	if m.owns(node.Labels) {
 		n.pool = m.poolNamed[node.Labels[instancetypes.LabelNodePool]]
 	}
-	expected := n.pool.typeNamed(node.Labels[corev1.LabelInstanceTypeStable])
+	expected := m.typeOf(node, n.pool)
 	ready, created := readyCondition(node).Status, node.CreationTimestamp.Time
 	booting := ready != corev1.ConditionUnknown && (created.IsZero() && n.pool != nil || !created.IsZero() && now.Sub(created) < bootWindow)
 	if launching != nil {
@@ -191,10 +191,21 @@ func (m *model) readNode(node *corev1.Node, launching *LaunchingNode, now time.T
 	return n
 }
 
-func (p *pool) typeNamed(name string) *instancetypes.InstanceType {
-	if p == nil {
-		return nil
+// typeOf finds a node's type in its pool's class or, for another owner's node, in any class of its OS.
+func (m *model) typeOf(node *corev1.Node, own *pool) *instancetypes.InstanceType {
+	name := node.Labels[corev1.LabelInstanceTypeStable]
+	if own != nil {
+		return own.typeNamed(name)
 	}
+	for _, p := range m.pools {
+		if t := p.typeNamed(name); t != nil && t.Labels[corev1.LabelOSStable] == node.Labels[corev1.LabelOSStable] {
+			return t
+		}
+	}
+	return nil
+}
+
+func (p *pool) typeNamed(name string) *instancetypes.InstanceType {
 	at, found := slices.BinarySearchFunc(p.types, name, func(t *instancetypes.InstanceType, name string) int { return cmp.Compare(t.Name, name) })
 	if !found {
 		return nil

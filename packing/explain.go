@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/samber/lo"
@@ -45,11 +46,11 @@ func (e *explainer) explainClass(c *class) Reason {
 		f, known := e.starts[key]
 		if !known {
 			f = e.openFunnel(p, p.Replicas == nil)
-			e.sieveTaints(&f, p, c.spec.Tolerations)
 			e.sieveConditions(&f, c.conditions)
 			e.starts[key] = f
 		}
 		e.sieveSize(&f, c.size)
+		e.sieveTaints(&f, p, c.spec.Tolerations)
 		for _, cell := range c.cells {
 			if offers := e.and(f.left, cell); !offers.empty {
 				if v := j.consider(spot{site: offers.First(), unbought: true}); v.broken >= 0 {
@@ -63,6 +64,9 @@ func (e *explainer) explainClass(c *class) Reason {
 	})
 	// Once a shared claim is bound, its pods need only share a zone.
 	reason.Temporary = reason.Temporary || followsClaim
+	if reason.Code == ReasonLimit && e.cheapest(e.and(c.reach, e.withinEmptyPools), c.size) < 0 {
+		reason.Temporary = false // the pod is larger than the whole limit
+	}
 	return reason
 }
 
@@ -78,8 +82,8 @@ func (e *explainer) explainRequest(r *request) Reason {
 // stage returns how far the types that fell to a check had come.
 func stage(code ReasonCode) int {
 	return slices.Index([]ReasonCode{
-		ReasonInvalidPool, ReasonStaticPool, ReasonPoolRequirements, ReasonExcluded, ReasonTaint, ReasonNodeSelector, ReasonVolume,
-		ReasonTooSmall, ReasonHostPort, ReasonTopology, ReasonNoCapacity, ReasonMinValues, ReasonLimit,
+		ReasonInvalidPool, ReasonStaticPool, ReasonPoolRequirements, ReasonExcluded, ReasonNodeSelector, ReasonVolume,
+		ReasonTooSmall, ReasonTaint, ReasonHostPort, ReasonTopology, ReasonNoCapacity, ReasonMinValues, ReasonLimit,
 	}, code)
 }
 
@@ -192,13 +196,13 @@ func (e *explainer) sieveSize(f *funnel, size vector) {
 		return
 	}
 	fitting, largest := e.none, e.ceiling(f.left)
-	worst := 0
+	worst, whose := 0, "largest"
 	for worst < len(size) && size[worst] <= largest[worst] {
 		worst++
 	}
 	if worst == len(size) {
 		short, bits := e.resources.zero(), e.newBits()
-		largest = e.resources.zero()
+		largest, whose = e.resources.zero(), "largest short of it"
 		for i := range f.left.All() {
 			if size.Within(e.bins[i].Room) {
 				bits.Add(i)
@@ -213,13 +217,18 @@ func (e *explainer) sieveSize(f *funnel, size vector) {
 		fitting, worst = e.intern(bits), slices.Index(short, slices.Max(short))
 	}
 	name := e.resources[worst]
-	e.sieve(f, fitting, ReasonTooSmall, fmt.Sprintf("too small (%s: needs %s, largest has %s)", name, readable(name, size[worst]), readable(name, largest[worst])))
+	daemons := lo.Ternary(worst != podsIndex && e.sites[f.left.First()].residents.load[worst] > 0, " after daemons", "")
+	e.sieve(f, fitting, ReasonTooSmall,
+		fmt.Sprintf("too small (%s: needs %s, %s has %s%s)", name, readable(name, size[worst]), whose, readable(name, largest[worst]), daemons))
 }
 
 // readable rounds down an amount of bytes that has no short exact form.
 func readable(name corev1.ResourceName, amount int64) string {
 	quantity := quantityOf(name, amount)
 	exact := quantity.String()
+	if name == corev1.ResourceCPU && amount%1000 == 0 {
+		return strconv.FormatInt(amount/1000, 10) // and not "1k"
+	}
 	if len(exact) <= len("99999Mi") || amount < 1<<20 || name == corev1.ResourceCPU {
 		return exact
 	}
@@ -243,7 +252,7 @@ func (e *explainer) closeFunnel(f funnel, p *pool, lacksVariety bool) PoolReason
 	}
 	if lacksVariety {
 		wishes := lo.Map(p.minValues, func(r instancetypes.Requirement, _ int) string { return fmt.Sprintf("%d of %s", r.MinValues, r.Key) })
-		e.sieve(&f, e.none, ReasonMinValues, "too few for the pool's minValues and limits ("+strings.Join(wishes, ", ")+")")
+		e.sieve(&f, e.none, ReasonMinValues, "too few for the pool's minValues ("+strings.Join(wishes, ", ")+")"+lo.Ternary(len(p.limits) > 0, " within its limits", ""))
 	}
 	e.sieve(&f, e.none, ReasonTopology, "on which it would break a rule of the pods already planned")
 	return f.reason

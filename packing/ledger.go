@@ -54,7 +54,8 @@ func (m *model) openLedger() {
 		m.limits[budget] = min(m.limits[budget], int64(s.offering.ReservationFree))
 		m.bins[i].Charges = append(slices.Clip(m.bins[i].Charges), cutstock.Charge{Budget: budget, Amount: 1})
 	}
-	m.everBuyable = m.and(m.growing, m.affordable(m.limits))
+	m.withinEmptyPools = m.and(m.growing, m.within(m.limits))
+	m.everBuyable = m.and(m.withinEmptyPools, m.available)
 	for _, node := range m.nodes {
 		if node.pool == nil {
 			continue
@@ -66,11 +67,13 @@ func (m *model) openLedger() {
 }
 
 // affordable returns the available offers of which the budgets allow one more.
-func (m *model) affordable(left ledger) *siteSet {
+func (m *model) affordable(left ledger) *siteSet { return m.and(m.available, m.within(left)) }
+
+func (m *model) within(left ledger) *siteSet {
 	if len(left) == 0 {
-		return m.available
+		return m.offered
 	}
-	return m.where(func(i int) bool { return m.available.Has(i) && cutstock.Affordable(m.bins[i].Charges, left) > 0 })
+	return m.where(func(i int) bool { return i < m.offerCount && cutstock.Affordable(m.bins[i].Charges, left) > 0 })
 }
 
 // canCharge reports whether the budgets let a new node become an offer of its

@@ -20,8 +20,10 @@ type market struct {
 	ordinary *siteSet
 	// available offers have capacity, and growing ones are in pools that grow for pods.
 	available, growing *siteSet
-	// everBuyable offers could be bought for a pod if their pool were empty.
-	everBuyable *siteSet
+	// withinEmptyPools offers pass the limits of a growing pool that is empty, and
+	// everBuyable ones also have capacity.
+	withinEmptyPools, everBuyable *siteSet
+	hasWindows                    bool
 
 	accesses map[[2]*siteSet]*cutstock.Access
 	narrow   map[*siteSet]*siteSet
@@ -49,6 +51,7 @@ func (m *model) surveyMarket() {
 		growing:     m.none,
 		accesses:    map[[2]*siteSet]*cutstock.Access{}, narrow: map[*siteSet]*siteSet{},
 	}
+	m.hasWindows = !offers(func(s *site) bool { return s.offering.OS == instancetypes.Windows }).empty
 	m.ordinary = m.minus(m.offered, m.or(m.or(m.burstable, m.metal), m.accelerated))
 	pools := slices.Clone(m.pools)
 	slices.SortStableFunc(pools, func(a, b *pool) int { return b.Weight - a.Weight })

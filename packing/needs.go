@@ -178,6 +178,7 @@ func (m *model) locate(n *needs) {
 	if !tolerates(n.spec.Tolerations, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}) {
 		n.reach = m.minus(n.reach, m.cordoned)
 	}
+	m.keepOffWindows(n)
 	n.taste.wanted = m.wantedBy(slices.Concat(n.terms()...))
 	if m.input.Options.IgnorePreferences {
 		return
@@ -188,6 +189,22 @@ func (m *model) locate(n *needs) {
 	}
 	if !discouraging.empty {
 		n.taste.preferred = append(n.taste.preferred, m.minus(m.all, discouraging))
+	}
+}
+
+// keepOffWindows takes a pod that says nothing of Windows for a Linux pod, as long as
+// a pool has Linux for it. The scheduler would allow either, but only one can start.
+func (m *model) keepOffWindows(n *needs) {
+	if !m.hasWindows {
+		return
+	}
+	linux := []condition{{ReasonNodeSelector, anyOf{{labelIs(corev1.LabelOSStable, string(instancetypes.Linux))}}, "a pod that does not ask for Windows"}}
+	asks := slices.ContainsFunc(slices.Concat(slices.Concat(n.terms()...), slices.Concat(n.preferred...)), func(r instancetypes.Requirement) bool {
+		return r.Operator == instancetypes.In && slices.Contains(r.Values, string(instancetypes.Windows))
+	})
+	if !asks && !m.and(m.and(n.reach, m.growing), m.meetingAll(linux)).empty {
+		n.conditions = append(n.conditions, linux...)
+		n.reach = m.minus(n.reach, m.matching(labelIs(corev1.LabelOSStable, string(instancetypes.Windows))))
 	}
 }
 

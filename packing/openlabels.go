@@ -61,7 +61,7 @@ func (m *model) chooseVariants(p *pool) {
 	}
 }
 
-// labelWishes lists each way in which a pod or a node request can be satisfied.
+// labelWishes lists each way in which a pod, a daemon or a node request can be satisfied.
 func (m *model) labelWishes() []instancetypes.Requirements {
 	var wishes []instancetypes.Requirements
 	for _, n := range m.needs {
@@ -71,6 +71,9 @@ func (m *model) labelWishes() []instancetypes.Requirements {
 				wishes = append(wishes, slices.Concat(term, preference))
 			}
 		}
+	}
+	for _, d := range m.daemons {
+		wishes = append(wishes, d.terms()...)
 	}
 	for _, request := range m.requests {
 		wishes = append(wishes, request.Requirements)

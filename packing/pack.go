@@ -7,6 +7,9 @@ import (
 	"github.com/samber/lo"
 )
 
+// smallBatch is the most pods for which the choice of domains is searched too.
+const smallBatch = 14
+
 // Pack works out the cheapest nodes that it can find for the input's pending pods.
 //
 // It does no I/O, reads no clock and changes nothing, so it is safe to call from
@@ -110,7 +113,7 @@ func (m *model) priorityBatches() [][]*class {
 // tryOtherDomains searches a small batch harder. The solver finds the best nodes for
 // pods in given domains, so what remains is to try other choices of domain.
 func (a *attempt) tryOtherDomains() (*attempt, error) {
-	const smallBatch, fewNodes = 14, 200
+	const fewNodes = 200
 	pods := len(a.order) + lo.SumBy(a.missedClasses(), func(c *class) int { return len(a.waiting(c)) })
 	if !a.pinned || pods > smallBatch || len(a.nodes) > fewNodes || a.input.Options.Effort == EffortLow {
 		return a, nil

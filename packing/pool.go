@@ -32,8 +32,8 @@ type Pool struct {
 	// for its largest alternative.
 	Limits corev1.ResourceList
 	// MaxPremiumPercent caps how much dearer than a node's first choice its
-	// alternatives may be. When it is nil, they cost up to 50% more, or whatever
-	// it takes to give EC2 a floor of choices.
+	// alternatives may be. When it is nil, they cost up to 50% more, and beyond
+	// that only as far as it takes to give EC2 a few choices.
 	MaxPremiumPercent *int
 	// Replicas makes the pool static: it keeps that many nodes, and never grows for pods.
 	Replicas   *int

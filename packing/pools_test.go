@@ -65,6 +65,14 @@ func TestLimits(t *testing.T) {
 		s.add(app("batch", 1500), 1, selecting(instancetypes.LabelNodePool, "general"))
 		assert.Equal(t, "urgent-0 urgent-1", joinNames(s.plan().Order))
 	})
+	t.Run("waiting does not help a pod that is larger than the limit", func(t *testing.T) {
+		s := m5Scene(t)
+		s.pool().Limits = resources("cpu", "4")
+		s.add(app("huge", 7000), 1)
+		reason := s.plan().Unschedulable[0].Reason
+		assert.Equal(t, packing.ReasonLimit, reason.Code)
+		assert.False(t, reason.Temporary)
+	})
 	t.Run("a spread is cut evenly", func(t *testing.T) {
 		s := newScene(t, "m5.large")
 		s.pool().Limits = resources("nodes", "6")
@@ -82,6 +90,16 @@ func TestMinValues(t *testing.T) {
 		alternatives := s.planAll().Nodes[0].Alternatives
 		assert.Len(t, alternatives, 60)
 		assert.Len(t, lo.UniqBy(alternatives, func(a instancetypes.Alternative) string { return a.InstanceType.Labels[instancetypes.LabelCategory] }), 6)
+	})
+	t.Run("zones count as far as the pods allow", func(t *testing.T) {
+		s := m5Scene(t)
+		s.demand(zoneKey, instancetypes.Exists).MinValues = 3
+		s.add(app("web", 100), 1)
+		assert.Len(t, s.planAll().Nodes[0].Alternatives[0].Offerings, 3)
+		s.add(app("db", 100), 1, selecting(zoneKey, zoneB))
+		assert.Equal(t, []string{zoneB}, each(s.planAll(), nodeZone))
+		s.demand(zoneKey, instancetypes.Exists).MinValues = 4
+		assert.Equal(t, packing.ReasonMinValues, s.plan().Unschedulable[0].Reason.Code)
 	})
 	t.Run("a pod that cannot have them takes no other down", func(t *testing.T) {
 		s := newScene(t, "m5.large", "m6g.large")
@@ -149,6 +167,22 @@ func TestAlternatives(t *testing.T) {
 	assert.LessOrEqual(t, plan.MaxCost, plan.Cost*105/100)
 }
 
+func TestFloorOfAlternativesHasACeiling(t *testing.T) {
+	s := newScene(t, "m5.large", "m5.8xlarge", "m5.24xlarge")
+	s.add(app("web", 100), 1)
+	assert.Equal(t, []string{"m5.large", "m5.8xlarge"}, alternativeNames(s.planAll().Nodes[0]))
+}
+
+func TestLinuxPodsStayOffWindows(t *testing.T) {
+	s := newScene(t, "m5.large")
+	s.addPool("windows", 10, "m5.large")
+	s.pool().NodeClass = "windows"
+	s.InstanceTypes["windows"] = snapshotTypes(instancetypes.Settings{OS: instancetypes.Windows, WindowsBuild: "10.0.20348"})
+	s.add(app("iis", 100), 1, selecting(corev1.LabelOSStable, "windows"))
+	s.add(app("web", 100), 1)
+	assert.Equal(t, []string{"general web-0", "windows iis-0"}, each(s.planAll(), func(n packing.Node) string { return n.Pool + " " + nodePods(n) }))
+}
+
 func TestSpecialHardware(t *testing.T) {
 	types := []string{"t3.large", "m5.large", "m5.metal", "g4dn.xlarge"}
 	families := func(s *scene) {
@@ -160,7 +194,7 @@ func TestSpecialHardware(t *testing.T) {
 		want     []string
 	}{
 		"nothing asks for it":      {app("web", 100), families, []string{"m5.large"}},
-		"the pool names it":        {app("web", 100), func(s *scene) { s.require(corev1.LabelInstanceTypeStable, types...) }, []string{"t3.large", "m5.large", "m5.metal"}},
+		"the pool names it":        {app("web", 100), func(s *scene) { s.require(corev1.LabelInstanceTypeStable, types...) }, []string{"t3.large", "m5.large"}},
 		"the pod names it":         {fake.Workload{NodeSelector: map[string]string{instancetypes.LabelFamily: "t3"}}, families, []string{"t3.large"}},
 		"the pod needs a GPU":      {gpuWorkload(1), families, []string{"g4dn.xlarge"}},
 		"nothing else is as large": {app("web", 50_000), families, []string{"m5.metal"}},

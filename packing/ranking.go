@@ -8,7 +8,7 @@ import (
 
 // rankClasses orders the classes: the most urgent first, then those with the
 // least choice, so that they get the room and the domains that they depend on,
-// and then the largest.
+// and then those for which new room would cost most.
 func (m *model) rankClasses() {
 	type ranked struct {
 		*class
@@ -42,10 +42,21 @@ func (m *model) rankClasses() {
 		}
 	}
 	slices.SortFunc(classes, func(a, b ranked) int {
-		return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.choice, b.choice), cmp.Compare(b.bulk, a.bulk), a.id-b.id)
+		return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.choice, b.choice), cmp.Compare(b.worth, a.worth), cmp.Compare(b.bulk, a.bulk), a.id-b.id)
 	})
 	m.ranked = make([]*class, len(classes))
 	for i, r := range classes {
 		m.ranked[i] = r.class
 	}
+}
+
+// shareOfPrice returns the part of an offer's price that a size takes, by its scarcest resource.
+func (m *model) shareOfPrice(site int, size vector) int64 {
+	share := 0.0
+	for d, room := range m.bins[site].Room {
+		if d != podsIndex && size[d] > 0 {
+			share = max(share, float64(size[d])/float64(room))
+		}
+	}
+	return int64(share * float64(m.bins[site].Price))
 }

@@ -47,7 +47,7 @@ func TestReasons(t *testing.T) {
 				s.require(zoneKey, zoneA)
 				s.offering("m5.2xlarge", zoneA).Unavailable = true
 			},
-			want: "pool general: 3 types, 1 out of capacity, 2 too small (cpu: needs 5, largest has 3920m)",
+			want: "pool general: 3 types, 1 out of capacity, 2 too small (cpu: needs 5, largest short of it has 3920m)",
 		},
 		{
 			code: packing.ReasonPoolRequirements, arrange: func(s *scene) {

@@ -1,6 +1,10 @@
 package packing
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/samber/lo"
+)
 
 // replay is the last word on the rules between pods. With all the nodes in
 // place, it schedules the pods again one at a time, as the scheduler would. A pod
@@ -8,23 +12,19 @@ import "slices"
 // It reports whether anything was lost.
 func (a *attempt) replay() (changed bool) {
 	pods := slices.DeleteFunc(slices.Clone(a.order), func(pod podID) bool { return a.hostOf[pod] == nil })
-	a.order = a.order[:0]
-	a.rewind()
-	r := replayer{attempt: a, judges: map[*class]*judge{}}
-	for len(pods) > 0 && a.ctx.Err() == nil {
-		before := len(pods)
-		if pods = r.pass(pods); len(pods) == before {
-			break
-		}
-		for _, j := range r.judges {
-			j.refreshHostFloors()
+	stuck := a.playBack(pods)
+	if len(stuck) > 0 && len(a.order) > 0 {
+		// Some orders work only one way round, as when a pod must be the first of its group.
+		was, waited := slices.Clone(a.order), lo.Keyify(stuck)
+		if still := a.playBack(slices.Concat(stuck, was)); len(still) < len(stuck) && lo.EveryBy(still, func(pod podID) bool { return lo.HasKey(waited, pod) }) {
+			stuck = still
+		} else {
+			stuck = a.playBack(pods)
 		}
 	}
-	r.noteDisruptive()
-
-	changed, pods = len(pods) > 0, a.reprieve(pods)
+	changed = len(stuck) > 0
 	shrunk := map[*host]bool{}
-	for _, pod := range pods {
+	for _, pod := range a.reprieve(stuck) {
 		a.misjudged = a.misjudged || a.hostOf[pod].site < a.offerCount
 		shrunk[a.hostOf[pod]], a.hostOf[pod] = true, nil
 	}
@@ -41,6 +41,24 @@ func (a *attempt) replay() (changed bool) {
 		return false
 	})
 	return changed || len(a.hosts) < hosts
+}
+
+// playBack places the pods on their empty nodes, as nearly in order as it can, and returns those that are stuck.
+func (a *attempt) playBack(pods []podID) []podID {
+	a.order = a.order[:0]
+	a.rewind()
+	r := replayer{attempt: a, judges: map[*class]*judge{}}
+	for len(pods) > 0 && a.ctx.Err() == nil {
+		before := len(pods)
+		if pods = r.pass(pods); len(pods) == before {
+			break
+		}
+		for _, j := range r.judges {
+			j.refreshHostFloors()
+		}
+	}
+	r.noteDisruptive()
+	return pods
 }
 
 // reprieve returns the stuck pods that lose their nodes. Where daemons count for a

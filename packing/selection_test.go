@@ -91,6 +91,13 @@ func TestOpenLabels(t *testing.T) {
 		s.add(app("x", 100), 2, spreading("x", "team"))
 		assert.Equal(t, []string{"blue: x-0", "red: x-1"}, each(s.planAll(), team))
 	})
+	t.Run("a daemon's selector bears on the price", func(t *testing.T) {
+		s := m5Scene(t)
+		s.demand("team", instancetypes.In, "blue", "red")
+		s.addDaemon(app("agent", 3000), selecting("team", "blue"))
+		s.add(app("x", 100), 1)
+		assert.Equal(t, []string{"red: x-0"}, each(s.planAll(), team))
+	})
 	t.Run("many values of several labels", func(t *testing.T) {
 		s := m5Scene(t)
 		s.demand("team", instancetypes.Exists)

@@ -27,9 +27,19 @@ type varietyGoal struct {
 	seen   []int32
 }
 
-func (m *model) newVariety(requirements instancetypes.Requirements) variety {
+// newVariety sets the goals for a node that is limited to the given offers. A node has
+// one capacity type, and a rule may tie it to one zone, so on such labels it needs
+// only the values that it can have, provided that the pool has enough.
+func (m *model) newVariety(p *pool, requirements instancetypes.Requirements, offers *siteSet) variety {
 	return variety{lo.Map(requirements, func(r instancetypes.Requirement, _ int) varietyGoal {
-		return varietyGoal{column: m.column(r.Key), want: r.MinValues}
+		goal := varietyGoal{column: m.column(r.Key), want: r.MinValues}
+		valuesIn := func(sites *siteSet) int {
+			return lo.CountBy(m.domains(goal.column), func(domain *siteSet) bool { return domain.Meets(sites.Set) })
+		}
+		if isOfferingLabel(r.Key) && valuesIn(p.sites) >= goal.want {
+			goal.want = min(goal.want, valuesIn(offers))
+		}
+		return goal
 	})}
 }
 
@@ -97,7 +107,7 @@ func (m *model) lackingVariety(p *pool, offers *siteSet, goals instancetypes.Req
 	if !slices.ContainsFunc(goals, func(r instancetypes.Requirement) bool { return isOfferingLabel(r.Key) }) {
 		witnesses = lo.UniqBy(members, shapeAt)
 	}
-	v, lacking, full := m.newVariety(goals), map[shape]bool{}, m.resources.zero()
+	v, lacking, full := m.newVariety(p, goals, offers), map[shape]bool{}, m.resources.zero()
 	for at, i := range witnesses {
 		if _, judged := lacking[shapeAt(i)]; judged {
 			continue
@@ -205,9 +215,9 @@ func (a *attempt) findRequired(h *host) bool {
 	if !a.charge(h, h.site) {
 		return false
 	}
-	v, load := a.newVariety(p.minValues), h.load()
-	v.add(h.site)
 	allowed, wanted := a.substitutes(h)
+	v, load := a.newVariety(p, p.minValues, allowed), h.load()
+	v.add(h.site)
 	for _, offers := range []*siteSet{wanted, a.minus(allowed, wanted)} {
 		for i := range offers.From(a.firstAtPrice(h.site)) {
 			if v.met() || a.bins[i].Price > p.priceCap(a.bins[h.site].Price) || len(h.required) == maxAlternatives-1 {

@@ -12,8 +12,9 @@ import (
 const (
 	// maxAlternatives keeps a Fleet request within EC2's size limit.
 	maxAlternatives = 60
-	// floorAlternatives is the number of types that a node keeps open even if they are far dearer.
-	floorAlternatives = 5
+	// A node keeps floorAlternatives types open at up to floorPremiumPercent more than
+	// the first choice, and leastAlternatives at any price.
+	floorAlternatives, floorPremiumPercent, leastAlternatives = 5, 300, 2
 	// defaultPremiumPercent is how much dearer than the first choice the others may be.
 	defaultPremiumPercent = 50
 	// maxTemplates is the number of launch templates that a Fleet request can name.
@@ -172,9 +173,13 @@ func (w *widener) pick(h *host, offers *siteSet, most int) {
 	if p.MaxPremiumPercent != nil {
 		usual = limit
 	}
+	far, least := withPremium(first, floorPremiumPercent), leastAlternatives
+	if w.spot.Has(h.site) {
+		least = w.spotAlternatives()
+	}
 	for site := range offers.From(w.firstAtPrice(h.site)) {
 		bin := &w.bins[site]
-		if bin.Price > limit || bin.Price > usual && len(w.kinds) >= floor {
+		if bin.Price > limit || bin.Price > usual && (len(w.kinds) >= floor || bin.Price > far && len(w.kinds) >= least) {
 			break
 		}
 		if !load.Within(bin.Room) || site == h.site || slices.Contains(h.required, site) {

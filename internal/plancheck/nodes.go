@@ -87,6 +87,14 @@ func (s *snapshot) checkMinValues(node *packing.Node) error {
 				}
 			}
 		}
+		// A node has one market, and its pods may tie it to one zone. There the pool's variety is enough.
+		if key := requirement.Key; key == corev1.LabelTopologyZone || key == instancetypes.LabelZoneID || key == instancetypes.LabelCapacityType {
+			for _, t := range s.InstanceTypes[node.NodeClass] {
+				for _, offering := range t.Offerings {
+					values.Insert(NodeLabels("", node.Labels, &t, offering)[key])
+				}
+			}
+		}
 		if values.Len() < requirement.MinValues {
 			return fmt.Errorf("minValues of %s is %d, but it has %v", requirement.Key, requirement.MinValues, sets.List(values))
 		}

@@ -136,7 +136,7 @@ func (s *snapshot) sureOffers(pod *corev1.Pod) []offer {
 	for _, offer := range s.offers() {
 		pool, t, offering := s.pool(offer.node.Pool), offer.node.InstanceType, offer.node.Offering
 		held := len(pool.Limits) > 0 || pool.Replicas != nil || offering.CapacityType == instancetypes.Reserved || hasMinValues(pool)
-		if !held && !isLastResort(t) && s.checkPurchase(&offer.node, t, offering) == nil && world.localRefusal(pod, offer.host) == nil {
+		if !held && !isLastResort(t) && !isUnaskedWindows(pod, offer.host) && s.checkPurchase(&offer.node, t, offering) == nil && world.localRefusal(pod, offer.host) == nil {
 			sure = append(sure, offer)
 		}
 	}

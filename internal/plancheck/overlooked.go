@@ -53,14 +53,14 @@ func (w *World) findPlace(pod *corev1.Pod, plan packing.Plan) *Host {
 	}
 	for _, host := range w.Hosts[:len(w.Hosts)-len(plan.Nodes)] {
 		usable := isReady(host.Node) && !host.Node.Spec.Unschedulable
-		if usable && w.refusal(w.admitted(pod), host, offered) == nil && Check(w.Input, withPodOn(plan, pod, host, w.Hosts)) == nil {
+		if usable && !isUnaskedWindows(pod, host) && w.refusal(w.admitted(pod), host, offered) == nil && Check(w.Input, withPodOn(plan, pod, host, w.Hosts)) == nil {
 			return host
 		}
 	}
 	var fitting []offer
 	for _, offer := range w.offers() {
 		if w.pool(offer.node.Pool).Replicas == nil && w.checkPurchase(&offer.node, offer.node.InstanceType, offer.node.Offering) == nil &&
-			w.refusal(w.admitted(pod), offer.host, offered) == nil && !offer.host.isOverrun() {
+			w.refusal(w.admitted(pod), offer.host, offered) == nil && !offer.host.isOverrun() && !isUnaskedWindows(pod, offer.host) {
 			fitting = append(fitting, offer)
 		}
 	}
@@ -104,6 +104,12 @@ func withPodOn(plan packing.Plan, pod *corev1.Pod, host *Host, hosts []*Host) *p
 	}
 	plan.Existing = append(plan.Existing, packing.ExistingNode{Name: host.Node.Name, Pods: []*corev1.Pod{pod}})
 	return &plan
+}
+
+// isUnaskedWindows reports whether a host runs Windows and the pod may well be a Linux pod.
+func isUnaskedWindows(pod *corev1.Pod, host *Host) bool {
+	const windows = string(instancetypes.Windows)
+	return host.Node.Labels[corev1.LabelOSStable] == windows && pod.Spec.NodeSelector[corev1.LabelOSStable] != windows
 }
 
 // isOverrun reports whether a host's pods already ask for more than it has.

@@ -14,9 +14,9 @@ import (
 func (k *packer) packWithinBudgets(queue []int32) packing {
 	defer k.weigh(0)
 	thrifts := []float64{0, 0.5, 4, 1000}
-	for _, thrift := range thrifts[1:] {
+	for i, thrift := range thrifts[1:] {
 		if result := k.packThriftily(queue, thrift); result.missing == 0 {
-			return result
+			return k.packLessThriftily(queue, result, thrifts[i], thrift)
 		}
 	}
 	var best packing
@@ -29,6 +29,22 @@ func (k *packer) packWithinBudgets(queue []int32) packing {
 		}
 	}
 	k.topUp(&best, queue[packed:])
+	return best
+}
+
+// packLessThriftily bisects between a thrift that fails and one that fits, and returns the cheapest packing seen.
+func (k *packer) packLessThriftily(queue []int32, best packing, failing, fitting float64) packing {
+	for range 3 + 2000/(len(k.items)+200) {
+		thrift := math.Sqrt(max(failing, 0.002) * fitting)
+		result := k.packThriftily(queue, thrift)
+		if result.missing > 0 {
+			failing = thrift
+			continue
+		}
+		if fitting = thrift; result.beats(&best) {
+			best = result
+		}
+	}
 	return best
 }
 
