@@ -53,6 +53,34 @@ func BenchmarkScale(b *testing.B) {
 	}
 }
 
+// BenchmarkBreadth has few pods and many offers: every type and market in each of
+// many pools, or with each of many values of an open label.
+func BenchmarkBreadth(b *testing.B) {
+	const teams = 50
+	for name, open := range map[string]bool{"pools": false, "open-label": true} {
+		b.Run(name, func(b *testing.B) {
+			s := newScene(b)
+			s.Pools = nil
+			for i := range 4 * teams {
+				team := fmt.Sprint("team", i%teams)
+				if i < teams && !open {
+					s.Pools = append(s.Pools, packing.Pool{Name: team, NodeClass: "default", Labels: map[string]string{"team": team}})
+				}
+				s.add(fake.Workload{Name: fmt.Sprint("app", i), MilliCPU: 100 + int64(i)*10, MemoryMiB: 2000, SpreadOver: []string{zoneKey}}, 10, selecting("team", team))
+			}
+			if open {
+				s.Pools = []packing.Pool{{Name: "shared", NodeClass: "default"}}
+				s.demand("team", instancetypes.Exists)
+			}
+			b.ReportAllocs()
+			for b.Loop() {
+				_, err := packing.Pack(b.Context(), s.Input)
+				require.NoError(b, err)
+			}
+		})
+	}
+}
+
 // addDifferent adds pods of one app, each a random amount larger than the workload.
 func (s *scene) addDifferent(pods int, workload fake.Workload) {
 	random := rand.New(rand.NewPCG(1, 2))

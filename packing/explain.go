@@ -243,8 +243,8 @@ func (e *explainer) closeFunnel(f funnel, p *pool, lacksVariety bool) PoolReason
 	e.sieve(&f, e.or(e.onSale, e.minus(e.all, e.reserved)), ReasonNoCapacity, "with no reserved capacity left")
 	for _, l := range p.limits {
 		if f.left.Meets(e.minus(e.all, e.onSale).Set) {
-			within := e.where(func(i int) bool {
-				return f.left.Has(i) && !slices.ContainsFunc(e.bins[i].Charges, func(c cutstock.Charge) bool { return c.Budget == l.budget && c.Amount > max(e.left[l.budget], 0) })
+			within := e.filter(f.left, func(i int) bool {
+				return !slices.ContainsFunc(e.bins[i].Charges, func(c cutstock.Charge) bool { return c.Budget == l.budget && c.Amount > max(e.left[l.budget], 0) })
 			})
 			e.sieve(&f, within, ReasonLimit, fmt.Sprintf("over the pool's limit (%s: %s left of %s)",
 				l.name, readable(l.name, max(e.left[l.budget], 0)), readable(l.name, l.amount)))

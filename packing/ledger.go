@@ -73,7 +73,7 @@ func (m *model) within(left ledger) *siteSet {
 	if len(left) == 0 {
 		return m.offered
 	}
-	return m.where(func(i int) bool { return i < m.offerCount && cutstock.Affordable(m.bins[i].Charges, left) > 0 })
+	return m.filter(m.offered, func(i int) bool { return cutstock.Affordable(m.bins[i].Charges, left) > 0 })
 }
 
 // canCharge reports whether the budgets let a new node become an offer of its

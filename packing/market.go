@@ -1,6 +1,7 @@
 package packing
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -54,7 +55,7 @@ func (m *model) surveyMarket() {
 	m.hasWindows = !offers(func(s *site) bool { return s.offering.OS == instancetypes.Windows }).empty
 	m.ordinary = m.minus(m.offered, m.or(m.or(m.burstable, m.metal), m.accelerated))
 	pools := slices.Clone(m.pools)
-	slices.SortStableFunc(pools, func(a, b *pool) int { return b.Weight - a.Weight })
+	slices.SortStableFunc(pools, func(a, b *pool) int { return cmp.Compare(b.Weight, a.Weight) })
 	named := m.none
 	for i, p := range pools {
 		if i == 0 || p.Weight != pools[i-1].Weight {

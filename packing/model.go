@@ -135,7 +135,7 @@ func (m *model) buildSites() {
 	for _, p := range m.pools {
 		all := m.newBits()
 		for _, v := range p.variants {
-			v.sites = m.intern(v.members)
+			v.sites, v.members = m.intern(v.members), nil
 			all.Or(v.sites.Set)
 		}
 		p.sites = m.intern(all)

@@ -42,7 +42,7 @@ func (d *draft) growthOf(h *host) growth {
 	g, known := d.growth[h]
 	if !known {
 		allowed, _ := d.substitutes(h)
-		g.offers = d.where(func(i int) bool { return allowed.Has(i) && d.canCharge(h, i) })
+		g.offers = d.filter(allowed, func(i int) bool { return d.canCharge(h, i) })
 		g.ceiling = d.ceiling(g.offers)
 		d.growth[h] = g
 	}

@@ -46,6 +46,10 @@ func newScene(t testing.TB, types ...string) *scene {
 	s.require(zoneKey, zoneA, zoneB, zoneC)
 	if len(types) > 0 {
 		s.require(corev1.LabelInstanceTypeStable, types...)
+		// The checker is slow, and looks at every type.
+		s.InstanceTypes["default"] = slices.DeleteFunc(s.InstanceTypes["default"], func(t instancetypes.InstanceType) bool {
+			return !slices.Contains(types, t.Name) && !slices.Contains([]string{"m5", "c5"}, t.Labels[instancetypes.LabelFamily])
+		})
 	}
 	return s
 }

@@ -1,7 +1,6 @@
 package packing
 
 import (
-	"encoding/binary"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -85,11 +84,12 @@ type siteTable struct {
 	kindCount          int
 	all, none, offered *siteSet
 
-	sets     map[string]*siteSet
+	sets     map[uint64][]*siteSet
+	setCount int
 	combined map[setOperation]*siteSet
 	columns  map[string]*column
 	matches  map[string]*siteSet
-	key      []byte
+	scratch  bitset.Set
 }
 
 type setOperation struct {
@@ -100,7 +100,7 @@ type setOperation struct {
 func newSiteTable(sites []site, offerCount, kindCount int) *siteTable {
 	t := &siteTable{
 		sites: sites, offerCount: offerCount, kindCount: kindCount,
-		sets: map[string]*siteSet{}, combined: map[setOperation]*siteSet{},
+		sets: map[uint64][]*siteSet{}, combined: map[setOperation]*siteSet{},
 		columns: map[string]*column{}, matches: map[string]*siteSet{},
 	}
 	t.none = t.intern(t.newBits())
@@ -111,20 +111,28 @@ func newSiteTable(sites []site, offerCount, kindCount int) *siteTable {
 
 func (t *siteTable) newBits() bitset.Set { return bitset.New(len(t.sites)) }
 
-// intern takes ownership of bits.
+// intern returns the one set with these members. It keeps no reference to bits.
 func (t *siteTable) intern(bits bitset.Set) *siteSet {
-	t.key = t.key[:0]
-	for i, word := range bits {
-		if word != 0 {
-			t.key = binary.LittleEndian.AppendUint64(binary.AppendUvarint(t.key, uint64(i)), word)
+	hash := bits.Hash()
+	for _, set := range t.sets[hash] {
+		if slices.Equal(set.Set, bits) {
+			return set
 		}
 	}
-	set := t.sets[string(t.key)]
-	if set == nil {
-		set = &siteSet{Set: bits, id: len(t.sets), empty: len(t.key) == 0}
-		t.sets[string(t.key)] = set
-	}
+	set := &siteSet{Set: slices.Clone(bits), id: t.setCount, empty: bits.First() < 0}
+	t.sets[hash], t.setCount = append(t.sets[hash], set), t.setCount+1
 	return set
+}
+
+// filter returns the members of a set for which something holds.
+func (t *siteTable) filter(sites *siteSet, holds func(site int) bool) *siteSet {
+	bits := t.newBits()
+	for i := range sites.All() {
+		if holds(i) {
+			bits.Add(i)
+		}
+	}
+	return t.intern(bits)
 }
 
 func (t *siteTable) where(holds func(site int) bool) *siteSet {
@@ -162,9 +170,9 @@ func (t *siteTable) combine(operator byte, a, b *siteSet, apply func(into, other
 	operation := setOperation{operator, int32(a.id), int32(b.id)}
 	result := t.combined[operation]
 	if result == nil {
-		bits := slices.Clone(a.Set)
-		apply(bits, b.Set)
-		result = t.intern(bits)
+		t.scratch = append(t.scratch[:0], a.Set...)
+		apply(t.scratch, b.Set)
+		result = t.intern(t.scratch)
 		t.combined[operation] = result
 	}
 	return result

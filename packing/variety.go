@@ -77,19 +77,30 @@ func (m *model) tooNarrow(offers *siteSet) *siteSet {
 		return narrow
 	}
 	narrow := m.none
-	for _, p := range m.pools {
-		for _, v := range p.variants {
-			mine := m.and(offers, v.sites)
-			spot, forSpot := m.and(mine, m.spot), p.minValues
-			if want := m.spotAlternatives(); want > 1 {
-				forSpot = append(slices.Clip(forSpot), instancetypes.Requirement{Key: corev1.LabelInstanceTypeStable, MinValues: want})
-			}
-			narrow = m.or(narrow, m.lackingVariety(p, spot, forSpot))
-			narrow = m.or(narrow, m.lackingVariety(p, m.minus(m.minus(mine, spot), m.reserved), p.minValues))
+	for _, v := range m.variantsOf(offers) {
+		p, mine := v.pool, m.and(offers, v.sites)
+		spot, forSpot := m.and(mine, m.spot), p.minValues
+		if want := m.spotAlternatives(); want > 1 {
+			forSpot = append(slices.Clip(forSpot), instancetypes.Requirement{Key: corev1.LabelInstanceTypeStable, MinValues: want})
+		}
+		narrow = m.or(m.lackingVariety(p, spot, forSpot), narrow)
+		if len(p.minValues) > 0 {
+			narrow = m.or(m.lackingVariety(p, m.minus(m.minus(mine, spot), m.reserved), p.minValues), narrow)
 		}
 	}
 	m.narrow[offers] = narrow
 	return narrow
+}
+
+// variantsOf returns the variants that have any of the offers.
+func (m *model) variantsOf(offers *siteSet) []*variant {
+	var variants []*variant
+	for rest := slices.Clone(offers.Set); rest.First() >= 0; {
+		v := m.sites[rest.First()].kind.variant
+		variants = append(variants, v)
+		rest.AndNot(v.sites.Set)
+	}
+	return variants
 }
 
 // lackingVariety returns the offers that too few of the others are as large as.
@@ -125,7 +136,7 @@ func (m *model) lackingVariety(p *pool, offers *siteSet, goals instancetypes.Req
 		}
 		lacking[shapeAt(i)] = !v.met()
 	}
-	return m.where(func(i int) bool { return offers.Has(i) && lacking[shapeAt(i)] })
+	return m.filter(offers, func(i int) bool { return lacking[shapeAt(i)] })
 }
 
 // mayBeOversized reports whether the solver was kept off a cheaper type for the node.

@@ -41,7 +41,7 @@ func (m *model) like(site int) *siteSet {
 	switch {
 	case m.reserved.Has(site):
 		// Each node draws on one reservation, so that the count of what is left stays exact.
-		return m.where(func(i int) bool { return i == site })
+		return m.filter(m.reserved, func(i int) bool { return i == site })
 	case m.spot.Has(site):
 		return m.and(offers, m.spot)
 	}

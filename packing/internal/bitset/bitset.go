@@ -85,3 +85,11 @@ func (s Set) From(start int) iter.Seq[int] {
 		}
 	}
 }
+
+// Hash returns a number that equal sets share.
+func (s Set) Hash() (hash uint64) {
+	for _, word := range s {
+		hash = (bits.RotateLeft64(hash, 23) ^ word) * 0x9e3779b97f4a7c15
+	}
+	return hash
+}
