@@ -124,6 +124,7 @@ func (r *round) decideOpening(m *machine, pods []*corev1.Pod, busy bool) {
 	switch {
 	case !m.opened:
 		r.wakeAt(m.registeredAt.Add(r.options.HoldTimeout))
+	case r.booting(m) && !r.described(m):
 	case usable && lacks == "":
 		m.initialized = true
 		r.healthOf(m.pool).joinFailures = 0
@@ -135,6 +136,13 @@ func (r *round) decideOpening(m *machine, pods []*corev1.Pod, busy bool) {
 			r.noteJoinFailure(m, "the node "+lacks)
 		}
 	}
+}
+
+// described reports whether the round has the machine's pool and types. A node that
+// was initialized without them would lack their labels for good.
+func (r *round) described(m *machine) bool {
+	pool := r.pools[m.pool]
+	return pool != nil && (r.typeOf(m) != nil || r.types[pool.NodeClass] != nil)
 }
 
 // holdsUpDaemon reports whether the hold alone keeps a daemon off the node. That

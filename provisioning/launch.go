@@ -183,6 +183,9 @@ func (r *round) settle(l *launch) bool {
 		for _, instance := range l.reply.Instances {
 			if instance.State != cloudprovider.StateTerminated {
 				r.claim(l, instance)
+			} else if !l.claimed[instance.ProviderID] {
+				ended := &machine{id: instance.ProviderID, pool: l.request.Pool, instance: &instance, bornAt: r.now}
+				r.noteJoinFailure(ended, "the instance ended before it joined")
 			}
 		}
 	}

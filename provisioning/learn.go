@@ -80,9 +80,10 @@ func (r *round) learn() {
 		if _, known := r.learned[key]; !known && fresh[key].seenAt.IsZero() {
 			r.reportShortfall(m, estimated.Allocatable, actual)
 		}
-		for name, least := range fresh[key].allocatable {
-			if least.Cmp(actual[name]) < 0 {
-				actual[name] = least
+		for name, other := range fresh[key].allocatable {
+			// A device that one node lacks is broken there, and no trait of the type.
+			if less := other.Cmp(actual[name]) < 0; less != isDevice(name) {
+				actual[name] = other
 			}
 		}
 		fresh[key] = lesson{allocatable: actual, revision: revision, estimate: estimated.Allocatable, seenAt: r.now}
@@ -109,7 +110,11 @@ func sizingAspects(revision instancetypes.Revision) instancetypes.Revision {
 func realAllocatable(node *corev1.Node, estimate corev1.ResourceList) corev1.ResourceList {
 	actual := maps.Clone(estimate)
 	for name, estimated := range estimate {
-		if reported := node.Status.Allocatable[name]; reported.Sign() > 0 && (!isDevice(name) || reported.Cmp(estimated) < 0) {
+		reported := node.Status.Allocatable[name]
+		if fitted := node.Status.Capacity[name]; isDevice(name) && fitted.Cmp(reported) > 0 {
+			reported = fitted // Allocatable leaves out the devices that are unhealthy.
+		}
+		if reported.Sign() > 0 && (!isDevice(name) || reported.Cmp(estimated) < 0) {
 			actual[name] = reported
 		}
 	}

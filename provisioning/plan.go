@@ -72,7 +72,7 @@ func (r *round) plan(ctx context.Context) *packing.Plan {
 			r.fail("plan", err)
 			return nil
 		}
-		if r.deferPods(plan, attempt) || r.cancelUnfitRetirements(plan) {
+		if r.deferPods(plan, attempt) || r.deferHeadroom(plan) || r.cancelUnfitRetirements(plan) {
 			continue
 		}
 		for key, record := range r.pods {
@@ -100,7 +100,7 @@ func packIfNeeded(ctx context.Context, input packing.Input) (*packing.Plan, erro
 func (r *round) input() (packing.Input, []packing.UnmetRequest) {
 	input := packing.Input{
 		Cluster: r.snapshot.Cluster, Pools: slices.Clone(r.snapshot.Pools), InstanceTypes: r.availableTypes(),
-		Templates: r.snapshot.Templates, Assignments: r.assignments(), Leaving: r.leavingNodes(),
+		Templates: r.activeTemplates(), Assignments: r.assignments(), Leaving: r.leavingNodes(),
 		Owner: r.ownerID, Now: r.now, Options: r.options.Packing,
 	}
 	input.Cluster.Pods = r.visible
@@ -217,11 +217,16 @@ func (r *round) reasonToWait(pod *corev1.Pod, limited bool, inherited []expected
 	if record != nil && r.scrambling(record) {
 		return wait(ReasonSettling, "waiting for the scheduler to finish filling the new nodes")
 	}
-	if record != nil && record.launches >= r.options.MaxLaunchesPerPod && !r.elapsed(record.launchedAt, launchLimitRest) {
-		return wait(ReasonLaunchLimit, fmt.Sprintf("still pending after %s launched for it; the next is at %s",
-			counted(record.launches, "node"), record.launchedAt.Add(launchLimitRest).UTC().Format(time.RFC3339)))
+	return r.launchLimit(record)
+}
+
+// launchLimit reports whether the pod has had all the nodes that it gets for now.
+func (r *round) launchLimit(record *podRecord) (packing.Reason, bool) {
+	if record == nil || record.launches < r.options.MaxLaunchesPerPod || r.elapsed(record.launchedAt, launchLimitRest) {
+		return packing.Reason{}, false
 	}
-	return packing.Reason{}, false
+	return packing.Reason{Code: ReasonLaunchLimit, Temporary: true, Message: fmt.Sprintf("still pending after %s launched for it; the next is at %s",
+		counted(record.launches, "node"), record.launchedAt.Add(launchLimitRest).UTC().Format(time.RFC3339))}, true
 }
 
 // scrambling reports whether the pod lost its place to the scheduler, which is still
@@ -285,7 +290,7 @@ func (r *round) explain(plan *packing.Plan) {
 	for i := range plan.Unmet {
 		r.explainPause(&plan.Unmet[i].Reason)
 	}
-	var deferred []packing.LeftOut
+	deferred := slices.Clone(r.restingHeadroom)
 	for key, reason := range r.deferred {
 		deferred = append(deferred, packing.LeftOut{Pod: r.podByKey[key], Reason: reason})
 	}

@@ -55,6 +55,9 @@ func (t *retirement) deadline() time.Time {
 
 func markRetirement(node *corev1.Node, t *retirement) {
 	if t == nil {
+		if record, ok := retirementRecordOf(node); ok && !record.DrainingSince.IsZero() {
+			delete(node.Labels, corev1.LabelNodeExcludeBalancers)
+		}
 		node.Spec.Taints = withoutTaint(node.Spec.Taints, TaintLeaving)
 		delete(node.Annotations, annotationRetirement)
 		return

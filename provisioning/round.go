@@ -39,6 +39,8 @@ type round struct {
 	visible []*corev1.Pod
 	// deferred holds the pods that no node may be bought for in this round.
 	deferred map[types.NamespacedName]packing.Reason
+	// restingHeadroom has a pod of each template that no node may be bought for.
+	restingHeadroom []packing.LeftOut
 	// filledAt is when the pods of a new, open node last changed.
 	filledAt time.Time
 	// spotFailures counts, by class, this round's passes in which spot ran out.

@@ -59,7 +59,7 @@ func (r *round) proposeTerminations() {
 func (r *round) believable(strays []Termination) []Termination {
 	veterans := 0
 	for _, stray := range strays {
-		if m := r.machines[stray.ProviderID]; m.registered() || m.inherited {
+		if m := r.machines[stray.ProviderID]; m.registered() || r.joinDeadline(m).Before(r.startedAt) {
 			veterans++
 		}
 	}

@@ -142,8 +142,9 @@ func (r *round) gone(m *machine) bool {
 // checkMachines retires the machines that are lost or broken, and forgets those that have ended.
 func (r *round) checkMachines() {
 	for _, m := range r.sortedMachines() {
-		listedRunning := m.instance != nil && m.unlistedSince.IsZero() && m.instance.State == cloudprovider.StateRunning
-		if listedRunning && !m.terminated() && m.retirement != nil && m.retirement.Reason == packing.DisruptionGone {
+		running := m.instance != nil && m.instance.State == cloudprovider.StateRunning &&
+			(m.unlistedSince.IsZero() || m.node != nil && nodeReady(m.node))
+		if running && !m.terminated() && m.retirement != nil && m.retirement.Reason == packing.DisruptionGone {
 			m.retirement = nil // An earlier listing was wrong, or the instance was started again.
 		}
 		switch {
