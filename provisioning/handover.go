@@ -39,6 +39,13 @@ func (r *round) labelled(m *machine) *corev1.Node {
 		node.Annotations = map[string]string{}
 		maps.Copy(node.Annotations, pool.Annotations)
 		maps.Copy(node.Annotations, m.node.Annotations)
+		// A node whose user data contradicts its pool would drift at once, and so would each replacement.
+		if m.intent.poolRevision == revisionOf(pool) {
+			maps.Copy(node.Labels, pool.Labels)
+			node.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(have corev1.Taint) bool {
+				return slices.ContainsFunc(pool.Taints, func(want corev1.Taint) bool { return want.MatchTaint(&have) && want.Value != have.Value })
+			})
+		}
 		for _, taint := range pool.Taints {
 			node.Spec.Taints = withTaint(node.Spec.Taints, taint)
 		}

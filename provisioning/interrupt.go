@@ -48,6 +48,7 @@ func (r *round) interrupt(m *machine, kind cloudprovider.InterruptionKind) {
 		}
 		r.retireAtOnce(m, packing.DisruptionInterrupted, message, interruptionGrace)
 	case cloudprovider.InterruptionStopped:
+		r.noteEarlyEnd(m)
 		r.retireAtOnce(m, packing.DisruptionInterrupted, message, interruptionGrace)
 	case cloudprovider.InterruptionMaintenance:
 		if m.retirement == nil || m.retirement.undecided() {

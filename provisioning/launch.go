@@ -184,8 +184,7 @@ func (r *round) settle(l *launch) bool {
 			if instance.State != cloudprovider.StateTerminated {
 				r.claim(l, instance)
 			} else if !l.claimed[instance.ProviderID] {
-				ended := &machine{id: instance.ProviderID, pool: l.request.Pool, instance: &instance, bornAt: r.now}
-				r.noteJoinFailure(ended, "the instance ended before it joined")
+				r.noteEarlyEnd(&machine{id: instance.ProviderID, pool: l.request.Pool, instance: &instance, bornAt: r.now})
 			}
 		}
 	}

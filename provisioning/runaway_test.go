@@ -163,3 +163,43 @@ func (e *emptyListing) List(ctx context.Context, owner cloudprovider.Owner) ([]c
 	}
 	return e.Cloud.List(ctx, owner)
 }
+
+func TestInstancesThatEndWhileBootingPauseThePool(t *testing.T) {
+	for name, test := range map[string]struct{ notice, node bool }{
+		"with a notice": {notice: true}, "with a Node": {node: true}, "with both": {notice: true, node: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, provisioning.Options{})
+			if w.neverJoin(); test.node {
+				w.bootAs(fake.Booting)
+			}
+			w.snapshot.Pools[0].Replicas = new(1)
+			for range 280 {
+				w.step()
+				w.step()
+				for _, m := range w.cloud.Machines() {
+					require.NoError(t, w.cloud.Terminate(t.Context(), owner(), []string{m.Instance.ProviderID}))
+					if test.notice {
+						w.snapshot.Interruptions = []cloudprovider.Interruption{{Kind: cloudprovider.InterruptionStopped, InstanceID: m.Instance.ID}}
+					}
+				}
+			}
+			require.LessOrEqual(t, w.bought(), 5)
+		})
+	}
+}
+
+func TestNodesThatAreBornDriftedAreNotReplacedWithoutEnd(t *testing.T) {
+	w := newWorld(t, provisioning.Options{ScaleDown: &packing.ScaleDownOptions{}})
+	w.snapshot.Pools[0].Labels = map[string]string{"team": "a"}
+	w.snapshot.Pools[0].Taints = []corev1.Taint{{Key: "team", Value: "a", Effect: corev1.TaintEffectNoSchedule}}
+	w.boot = func(m fake.Machine) *corev1.Node {
+		node := m.Node(fake.Ready, w.now)
+		node.Labels["team"] = "from-user-data"
+		node.Spec.Taints[0].Value = "from-user-data"
+		return node
+	}
+	w.add(web(1000), 1)[0].Spec.Tolerations = []corev1.Toleration{{Key: "team", Operator: corev1.TolerationOpExists}}
+	w.run(30 * time.Minute)
+	require.Equal(t, 1, w.bought())
+}

@@ -153,8 +153,10 @@ func (r *round) checkMachines() {
 			r.checkNodeless(m)
 		case m.terminated() || m.node.Spec.ProviderID == "":
 		case r.gone(m):
+			r.noteEarlyEnd(m)
 			r.retireAtOnce(m, packing.DisruptionGone, "its instance has ended", 0)
 		case m.instance != nil && m.instance.State == cloudprovider.StateStopped:
+			r.noteEarlyEnd(m)
 			r.retireAtOnce(m, packing.DisruptionGone, "its instance has stopped", 0)
 		case m.retirement != nil:
 		case m.node.DeletionTimestamp != nil:
@@ -171,18 +173,21 @@ func (r *round) checkNodeless(m *machine) {
 	case m.instance == nil && (m.retirement == nil || m.terminated()):
 		r.forget(m) // Only its Node told us of it. If it exists, a listing will bring it back.
 	case r.gone(m):
-		if m.staying() && !m.registered() {
-			r.noteJoinFailure(m, "the instance ended before it joined")
-		}
+		r.noteEarlyEnd(m)
 		r.forget(m)
 	case !m.staying() || m.instance == nil:
 	case m.instance.State == cloudprovider.StateStopped:
-		if !m.registered() {
-			r.noteJoinFailure(m, "the instance stopped before it joined")
-		}
+		r.noteEarlyEnd(m)
 		r.retireAtOnce(m, packing.DisruptionGone, "its instance has stopped", 0)
 	case r.strayReason(m) == DisruptionNeverJoined:
 		r.noteJoinFailure(m, "the instance did not join in time")
+	}
+}
+
+// noteEarlyEnd counts an instance that ended by itself, before it became a ready node.
+func (r *round) noteEarlyEnd(m *machine) {
+	if m.staying() && !m.initialized {
+		r.noteJoinFailure(m, "the instance ended or stopped before it joined")
 	}
 }
 
