@@ -113,7 +113,10 @@ func (r *round) handOver(ctx context.Context) {
 	for _, m := range arriving {
 		// The successors of the pods that are to be evicted need the room too.
 		moving := slices.ContainsFunc(awaiting[m], func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
-		r.decideOpening(m, awaiting[m], busy[m] || moving)
+		// The scheduler may learn of a lifted hold before it learns of our bindings, and
+		// overfill the node with the pods that other nodes are about to get.
+		crowded := len(r.result.Actions.Bind) > 0 && !r.elapsed(m.boundAt, settleLimit)
+		r.decideOpening(m, awaiting[m], busy[m] || moving || crowded)
 	}
 }
 
@@ -222,6 +225,14 @@ func (r *round) bindInOrder(plan *packing.Plan, receiving []*machine, busy map[*
 	}
 	receives := lo.Keyify(receiving)
 	boundClaims := r.boundClaims()
+	// A pod that we offered for binding may be on its node though the snapshot does not
+	// show it. If the check gave its room to others, those must not be bound as well.
+	unsure := map[*machine]bool{}
+	for key, record := range r.pods {
+		if pod := r.podByKey[key]; record.offeredTo != nil && pod != nil && pod.Spec.NodeName == "" && confirmed[key] != record.offeredTo {
+			unsure[record.offeredTo] = true
+		}
+	}
 	var earlier precedence
 	for _, pod := range plan.Order {
 		m, pod := confirmed[keyOf(pod)], r.podByKey[keyOf(pod)]
@@ -234,12 +245,14 @@ func (r *round) bindInOrder(plan *packing.Plan, receiving []*machine, busy map[*
 				earlier.add(pod)
 			}
 		case !tolerates(&pod.Spec, withoutTaint(m.node.Spec.Taints, TaintHolding)):
+		case unsure[m] && r.recordOf(pod).offeredTo != m:
 		case earlier.holdsBack(pod):
 			earlier.add(pod)
 			busy[m] = true
 		default:
 			r.result.Actions.Bind = append(r.result.Actions.Bind, Binding{Pod: pod, NodeName: m.node.Name})
-			busy[m] = true
+			record := r.recordOf(pod)
+			record.offeredTo, m.boundAt, busy[m] = m, r.now, true
 		}
 	}
 }

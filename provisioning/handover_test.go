@@ -22,15 +22,15 @@ import (
 	"github.com/fleetpack/fleetpack/provisioning"
 )
 
-func (w *world) addMixed() {
+func (w *world) addMixed(replicas int) {
 	for name, milliCPU := range map[string]int64{"a": 4700, "b": 3300, "c": 2100, "d": 1300, "e": 600} {
-		w.add(fake.Workload{Name: name, MilliCPU: milliCPU}, 6)
+		w.add(fake.Workload{Name: name, MilliCPU: milliCPU}, replicas)
 	}
 }
 
 func TestHandOverBindsEveryPodAsPlanned(t *testing.T) {
 	w := newWorld(t, provisioning.Options{HandOver: true})
-	w.addMixed()
+	w.addMixed(6)
 	first := w.step()
 	require.True(t, tainted(w.nodes[0], provisioning.TaintHolding))
 	w.run(10 * time.Second)

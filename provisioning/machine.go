@@ -49,6 +49,8 @@ type machine struct {
 	// opened is true once we have decided to lift the hold. Nothing is bound after
 	// that, whatever a stale snapshot shows.
 	opened bool
+	// boundAt is the latest round that proposed to bind a pod to it.
+	boundAt time.Time
 	// initialized is true once the node has all that it will get.
 	initialized bool
 	joinFailed  bool

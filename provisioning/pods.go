@@ -44,6 +44,8 @@ func (p place) name() string {
 type podRecord struct {
 	uid   types.UID
 	place place
+	// offeredTo is the machine that we last proposed to bind the pod to.
+	offeredTo *machine
 	// movingFor is the controller of a pod that is running, and is to be evicted.
 	movingFor types.UID
 	// headroom is true for a pod that a template stands for.

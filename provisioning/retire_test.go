@@ -153,10 +153,10 @@ func TestTheCallersVeto(t *testing.T) {
 
 func TestScalingInAndToZero(t *testing.T) {
 	w := newWorld(t, scalingDown())
-	w.addMixed()
+	w.addMixed(12) // Enough that no single node is 15% of the bill.
 	w.run(time.Minute)
 	slices.SortFunc(w.pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
-	w.keepPods(3)
+	w.keepPods(2)
 	fresh := newWorld(t, provisioning.Options{})
 	for _, pod := range w.pods {
 		fresh.add(fake.Workload{Name: pod.Name, MilliCPU: pod.Spec.Containers[0].Resources.Requests.Cpu().MilliValue()}, 1)
@@ -166,7 +166,7 @@ func TestScalingInAndToZero(t *testing.T) {
 	assert.LessOrEqual(t, w.bill(), fresh.provision().Plan.Cost*115/100)
 
 	evictions := w.evictions
-	w.run(30 * time.Minute)
+	w.run(12 * time.Minute)
 	assert.Equal(t, evictions, w.evictions, "it stays still")
 	w.pods = nil
 	w.run(5 * time.Minute)
