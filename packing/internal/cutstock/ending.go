@@ -16,7 +16,7 @@ type ending struct {
 	rest     []Content
 }
 
-// endingUnits is the most units for which an ending is looked for.
+// endingUnits is the most units left, and the most items, for which an ending is looked for.
 const endingUnits = 400
 
 // tryEnding considers finishing the pass with this fill.
@@ -27,7 +27,7 @@ func (k *packer) tryEnding(sofar *packing, demand []Content, f *binFill) {
 	for _, left := range k.unpacked {
 		worth += left
 	}
-	if sofar.missing > endingUnits || spent >= e.cost || worth > 1.5*float64(min(e.cost-spent, k.bins[len(k.bins)-1].price)) {
+	if max(sofar.missing, len(demand)) > endingUnits || spent >= e.cost || worth > 1.5*float64(min(e.cost-spent, k.bins[len(k.bins)-1].price)) {
 		return
 	}
 	for _, c := range f.contents {
