@@ -19,7 +19,7 @@ func (a *attempt) buy(lots []*lot) error {
 		onSale := a.and(a.growing, a.affordable(a.left))
 		basket := newBasket(len(lots))
 		for _, l := range lots {
-			if menu, ok := a.menuFor(a.and(l.sites, onSale), l.taste, l.size); ok {
+			if menu, ok := a.menuFor(a.and(l.sites, a.growing), onSale, l.taste, l.size); ok {
 				basket.add(l, cutstock.Item{Size: l.size, Count: l.units(), Access: a.accessFor(menu.fits, menu.opens), Tallies: a.separating(l.tallies, true)})
 			}
 		}

@@ -121,7 +121,7 @@ func TestAssignmentsKeepATightPlan(t *testing.T) {
 func TestOnlyOwnNodesCountAgainstALimit(t *testing.T) {
 	for owner, nodes := range map[string]int{"us": 0, "them": 1} {
 		s := m5Scene(t)
-		s.Owner, s.pool().Limits = "us", resources("nodes", "1")
+		s.OwnerID, s.pool().Limits = "us", resources("nodes", "1")
 		node := s.addNode("old", "m5.large", zoneA)
 		node.Labels[instancetypes.LabelNodePool], node.Labels["fleetpack.io/owner"] = "general", owner
 		s.add(app("web", 3000), 1)

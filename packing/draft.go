@@ -200,7 +200,7 @@ func (d *drafter) listOptions() []option {
 	d.options = make([]option, 0, len(d.class.cells))
 	for _, cell := range d.class.cells {
 		cell = d.minus(cell, cmp.Or(d.barred[d.class], d.none))
-		if menu, ok := d.menuFor(d.and(cell, d.onSale), d.class.taste, d.class.size); ok {
+		if menu, ok := d.menuFor(d.and(cell, d.growing), d.onSale, d.class.taste, d.class.size); ok {
 			d.options = append(d.options, option{menu: menu, sites: cell, strands: d.strandedBy(menu.first)})
 		}
 	}

@@ -136,7 +136,7 @@ func readyCondition(node *corev1.Node) corev1.NodeCondition {
 }
 
 func (m *model) owns(labels map[string]string) bool {
-	return m.input.Owner == "" || labels[nodelabels.Owner] == m.input.Owner
+	return m.input.OwnerID == "" || labels[nodelabels.Owner] == m.input.OwnerID
 }
 
 func (m *model) expectedNode(l *LaunchingNode) *existingNode {
@@ -148,8 +148,8 @@ func (m *model) expectedNode(l *LaunchingNode) *existingNode {
 		n.taints = n.pool.Taints
 		maps.Copy(n.labels, n.pool.Labels)
 	}
-	if m.input.Owner != "" {
-		n.labels[nodelabels.Owner] = m.input.Owner
+	if m.input.OwnerID != "" {
+		n.labels[nodelabels.Owner] = m.input.OwnerID
 	}
 	maps.Copy(n.labels, l.Labels)
 	maps.Copy(n.labels, l.InstanceType.Labels)

@@ -50,6 +50,7 @@ func (e *explainer) explainClass(c *class) Reason {
 			e.starts[key] = f
 		}
 		e.sieveSize(&f, c.size)
+		e.sieveSpecial(&f, c.taste)
 		e.sieveTaints(&f, p, c.spec.Tolerations)
 		for _, cell := range c.cells {
 			if offers := e.and(f.left, cell); !offers.empty {
@@ -75,6 +76,7 @@ func (e *explainer) explainRequest(r *request) Reason {
 		f := e.openFunnel(p, p.Replicas == nil || p.Name == r.Pool)
 		e.sieveConditions(&f, r.conditions())
 		e.sieveSize(&f, r.size)
+		e.sieveSpecial(&f, r.taste)
 		return e.closeFunnel(f, p, e.unmetVariety[r])
 	})
 }
@@ -83,7 +85,7 @@ func (e *explainer) explainRequest(r *request) Reason {
 func stage(code ReasonCode) int {
 	return slices.Index([]ReasonCode{
 		ReasonInvalidPool, ReasonStaticPool, ReasonPoolRequirements, ReasonExcluded, ReasonNodeSelector, ReasonVolume,
-		ReasonTooSmall, ReasonTaint, ReasonHostPort, ReasonTopology, ReasonNoCapacity, ReasonMinValues, ReasonLimit,
+		ReasonTooSmall, ReasonSpecialHardware, ReasonTaint, ReasonHostPort, ReasonTopology, ReasonNoCapacity, ReasonMinValues, ReasonLimit,
 	}, code)
 }
 
@@ -174,6 +176,12 @@ func (e *explainer) typesIn(offers *siteSet) int {
 		count, e.typeCounts[offers] = len(types), len(types)
 	}
 	return count
+}
+
+func (e *explainer) sieveSpecial(f *funnel, t taste) {
+	if f.left.Meets(t.wanted.Set) {
+		e.sieve(f, t.wanted, ReasonSpecialHardware, "burstable, metal or accelerated, and not asked for")
+	}
 }
 
 func (e *explainer) sieveTaints(f *funnel, p *pool, tolerations []corev1.Toleration) {

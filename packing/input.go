@@ -39,10 +39,10 @@ type Input struct {
 	// is deleting counts as gone too, but its pods are left to that owner.
 	Leaving []string
 
-	// Owner is the value of the owner label on this installation's nodes, and new
+	// OwnerID is the cloudprovider.Owner.ID that labels this installation's nodes, and new
 	// nodes get it. Only nodes that carry it belong to the pools. When it is empty,
 	// every node whose karpenter.sh/nodepool label names a pool belongs to it.
-	Owner string
+	OwnerID string
 	// Now tells a node that is still booting from one that is broken. The zero
 	// value means the latest time that any node reports.
 	Now time.Time

@@ -112,9 +112,26 @@ type rank struct {
 	level, market int
 }
 
-// menuFor narrows offers by preference, pool weight, kind of hardware and capacity type, in that order.
-func (m *model) menuFor(offers *siteSet, t taste, size vector) (menu, bool) {
+// withoutStopgaps returns the offers on sale, less the pools in which only special
+// hardware is left for a size that ordinary types hold. A shortage or a limit is
+// a reason to wait or to move on, and none to buy GPUs.
+func (m *model) withoutStopgaps(offers, onSale, wanted *siteSet, size vector) *siteSet {
+	left, ordinary := m.and(offers, onSale), m.and(offers, wanted)
+	if left == offers || ordinary == offers {
+		return left
+	}
+	for _, level := range m.levels {
+		if own := m.and(ordinary, level); m.cheapest(m.and(own, onSale), size) < 0 && m.cheapest(own, size) >= 0 {
+			left = m.minus(left, level)
+		}
+	}
+	return left
+}
+
+// menuFor narrows the offers on sale by preference, pool weight, kind of hardware and capacity type, in that order.
+func (m *model) menuFor(offers, onSale *siteSet, t taste, size vector) (menu, bool) {
 	var result menu
+	offers = m.withoutStopgaps(offers, onSale, t.wanted, size)
 	holds := func(offers *siteSet) bool { return m.cheapest(offers, size) >= 0 }
 	if !holds(offers) {
 		return result, false

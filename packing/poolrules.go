@@ -51,10 +51,10 @@ func (p *Pool) check() error {
 	if p.Replicas != nil && *p.Replicas < 0 {
 		return errors.New("replicas is negative")
 	}
-	return cmp.Or(p.checkLabels(), p.Disruption.Validate(), checkTaints("taints", p.Taints), checkTaints("startupTaints", p.StartupTaints))
+	return cmp.Or(p.checkMetadata(), p.Disruption.Validate(), checkTaints("taints", p.Taints), checkTaints("startupTaints", p.StartupTaints))
 }
 
-func (p *Pool) checkLabels() error {
+func (p *Pool) checkMetadata() error {
 	for _, key := range slices.Sorted(maps.Keys(p.Labels)) {
 		if faults := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(p.Labels[key])...); len(faults) > 0 {
 			return fmt.Errorf("labels: %s=%s: %s", key, p.Labels[key], faults[0])
@@ -63,6 +63,16 @@ func (p *Pool) checkLabels() error {
 		case nodelabels.Owner, instancetypes.LabelNodePool, corev1.LabelHostname, "karpenter.k8s.aws/ec2nodeclass":
 			return fmt.Errorf("labels: %s is reserved", key)
 		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(p.Annotations)) {
+		if faults := validation.IsQualifiedName(strings.ToLower(key)); len(faults) > 0 {
+			return fmt.Errorf("annotations: %s: %s", key, faults[0])
+		}
+	}
+	// Half of the API server's limit, since others annotate nodes too.
+	const mostAnnotationBytes = 128 << 10
+	if size := lo.Sum(lo.MapToSlice(p.Annotations, func(key, value string) int { return len(key) + len(value) })); size > mostAnnotationBytes {
+		return fmt.Errorf("annotations: %d bytes, but at most %d are allowed", size, mostAnnotationBytes)
 	}
 	return nil
 }
@@ -96,8 +106,8 @@ func (m *model) readPools() error {
 			p.fault = fmt.Errorf("node class %q has no instance types", p.NodeClass)
 		}
 		p.fixedLabels = lo.Assign(p.Labels, map[string]string{instancetypes.LabelNodePool: p.Name})
-		if m.input.Owner != "" {
-			p.fixedLabels[nodelabels.Owner] = m.input.Owner
+		if m.input.OwnerID != "" {
+			p.fixedLabels[nodelabels.Owner] = m.input.OwnerID
 		}
 		p.sortRequirements()
 		m.pools = append(m.pools, p)

@@ -206,6 +206,15 @@ func TestSpecialHardware(t *testing.T) {
 			assert.Equal(t, test.want, alternativeNames(s.planAll().Nodes[0]))
 		})
 	}
+	t.Run("a shortage is no reason for it", func(t *testing.T) {
+		s := newScene(t)
+		families(s)
+		for _, zone := range []string{zoneA, zoneB, zoneC} {
+			s.offering("m5.large", zone).Unavailable = true
+		}
+		s.add(app("web", 100), 1)
+		assert.Equal(t, "pool general: 4 types, 1 out of capacity, 3 burstable, metal or accelerated, and not asked for", s.plan().Unschedulable[0].Reason.String())
+	})
 	t.Run("a plain pod rides on a GPU node that is bought anyway", func(t *testing.T) {
 		s := newScene(t)
 		families(s)

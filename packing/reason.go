@@ -60,6 +60,7 @@ const (
 	ReasonVolume           ReasonCode = "Volume"
 	ReasonHostPort         ReasonCode = "HostPort"
 	ReasonTooSmall         ReasonCode = "TooSmall"
+	ReasonSpecialHardware  ReasonCode = "SpecialHardware"
 	ReasonTopology         ReasonCode = "Topology"
 	ReasonNoCapacity       ReasonCode = "NoCapacity"
 	ReasonMinValues        ReasonCode = "MinValues"

@@ -133,6 +133,7 @@ func TestPoolValidate(t *testing.T) {
 		"labels: karpenter.sh/nodepool is reserved": {Name: "p", Labels: map[string]string{instancetypes.LabelNodePool: "x"}},
 		"labels: team=a b:":                         {Name: "p", Labels: map[string]string{"team": "a b"}},
 		`taints: gpu: effect "Never"`:               {Name: "p", Taints: []corev1.Taint{{Key: "gpu", Effect: "Never"}}},
+		"annotations: bad key:":                     {Name: "p", Annotations: map[string]string{"bad key": ""}},
 		"limits: cpu is negative":                   {Name: "p", Limits: resources("cpu", "-1")},
 		"maxPremiumPercent is negative":             {Name: "p", MaxPremiumPercent: new(-1)},
 		"at most 60 alternatives":                   {Name: "p", Requirements: instancetypes.Requirements{{Key: "k", Operator: instancetypes.Exists, MinValues: 61}}},

@@ -71,7 +71,7 @@ func (m *model) locateRequests() {
 func (a *attempt) meetRequests() {
 	for _, r := range a.requests {
 		for bought := 0; bought < r.Count; {
-			menu, ok := a.menuFor(a.and(r.reach, a.affordable(a.left)), r.taste, r.size)
+			menu, ok := a.menuFor(r.reach, a.affordable(a.left), r.taste, r.size)
 			if !ok {
 				break
 			}

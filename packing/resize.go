@@ -26,7 +26,9 @@ func (d *drafter) growHost(pod podID) bool {
 		allowed, wanted := d.substitutes(h)
 		offers := d.and(d.and(d.growthOf(h).offers, d.or(wanted, d.minus(allowed, d.burstable))), d.class.reach)
 		offers = d.minus(offers, cmp.Or(d.barred[d.class], d.none))
-		_, offers = d.sensibleOffers(offers, d.class.taste.wanted, load)
+		if d.class.taste.wanted.Has(h.site) {
+			offers = d.and(offers, d.class.taste.wanted)
+		}
 		for site := range offers.All() {
 			if load.Within(d.bins[site].Room) && d.canCharge(h, site) && d.consider(spot{site: site, tallies: h.tallies}).broken < 0 {
 				d.move(h, site)

@@ -32,7 +32,7 @@ func newEstate() *estate {
 	e := &estate{}
 	e.Facts = map[string]packing.NodeFacts{}
 	e.Input = packing.Input{
-		Owner: "us", Now: time.Date(2026, time.March, 2, 12, 0, 0, 0, time.UTC), // a Monday
+		OwnerID: "us", Now: time.Date(2026, time.March, 2, 12, 0, 0, 0, time.UTC), // a Monday
 		Pools:         []packing.Pool{{Name: "general", NodeClass: "default"}},
 		InstanceTypes: map[string][]instancetypes.InstanceType{},
 	}

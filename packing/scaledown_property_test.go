@@ -115,7 +115,7 @@ func (e *estate) checkSaving(t *testing.T, proposal packing.Proposal) {
 	var before, after instancetypes.Price
 	for _, node := range proposal.Nodes {
 		before += e.listPrice(node)
-		assert.True(t, e.Input.Owner == "" || node.Labels[nodelabels.Owner] == e.Input.Owner, "node %s is not ours", node.Name)
+		assert.True(t, e.Input.OwnerID == "" || node.Labels[nodelabels.Owner] == e.Input.OwnerID, "node %s is not ours", node.Name)
 	}
 	for _, node := range proposal.Replacements {
 		var dearest instancetypes.Price

@@ -154,7 +154,7 @@ func (s *shrinker) surveyNodes(facts map[string]NodeFacts) {
 
 // poolOf returns nil unless the node is ours.
 func (s *shrinker) poolOf(node *corev1.Node) *shrinkPool {
-	name, owner := node.Labels[instancetypes.LabelNodePool], s.input.Owner
+	name, owner := node.Labels[instancetypes.LabelNodePool], s.input.OwnerID
 	switch {
 	case owner == "":
 		return s.pools[name]

@@ -197,7 +197,7 @@ func (n Node) launching(id string) LaunchingNode {
 // standIn returns the Node that a launch will become.
 func (s *shrinker) standIn(launching LaunchingNode) *corev1.Node {
 	name := fmt.Sprintf("expected-%d.fleetpack.io", len(s.world.coming))
-	labels := map[string]string{corev1.LabelHostname: name, instancetypes.LabelNodePool: launching.Pool, nodelabels.Owner: s.input.Owner}
+	labels := map[string]string{corev1.LabelHostname: name, instancetypes.LabelNodePool: launching.Pool, nodelabels.Owner: s.input.OwnerID}
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}
 	node.Status.Capacity = corev1.ResourceList{}
 	if launching.InstanceType != nil {

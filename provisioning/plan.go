@@ -101,7 +101,7 @@ func (r *round) input() (packing.Input, []packing.UnmetRequest) {
 	input := packing.Input{
 		Cluster: r.snapshot.Cluster, Pools: slices.Clone(r.snapshot.Pools), InstanceTypes: r.availableTypes(),
 		Templates: r.activeTemplates(), Assignments: r.assignments(), Leaving: r.leavingNodes(),
-		Owner: r.ownerID, Now: r.now, Options: r.options.Packing,
+		OwnerID: r.ownerID, Now: r.now, Options: r.options.Packing,
 	}
 	input.Cluster.Pods = r.visible
 	if len(r.deferred) > 0 {

@@ -42,8 +42,8 @@ func (s *snapshot) checkNode(node *packing.Node) error {
 
 func (s *snapshot) poolLabels(pool *packing.Pool) map[string]string {
 	labels := map[string]string{instancetypes.LabelNodePool: pool.Name}
-	if s.Owner != "" {
-		labels[nodelabels.Owner] = s.Owner
+	if s.OwnerID != "" {
+		labels[nodelabels.Owner] = s.OwnerID
 	}
 	fill(&labels, pool.Labels)
 	return labels

@@ -66,6 +66,10 @@ func (w *World) findPlace(pod *corev1.Pod, plan packing.Plan) *Host {
 	}
 	for _, offer := range fitting {
 		node := offer.node
+		// Special hardware is no stopgap, so it is an obvious place only for a pod that needs its devices.
+		if gpus := Requests(w.admitted(pod))[instancetypes.ResourceNVIDIAGPU]; isLastResort(node.InstanceType) && gpus.IsZero() {
+			continue
+		}
 		if hasMinValues(w.pool(node.Pool)) {
 			node = widened(node, fitting)
 		}

@@ -141,7 +141,7 @@ func TestCheckFindsEachFault(t *testing.T) {
 			e.pool.Limits, e.in.Launching = cpus("9"), []packing.LaunchingNode{{ProviderID: "i", Pool: "pool", InstanceType: e.large}}
 		},
 		"it is static":       func(e *example) { e.pool.Replicas = new(1) },
-		"it lacks the label": func(e *example) { e.in.Owner = "us" },
+		"it lacks the label": func(e *example) { e.in.OwnerID = "us" },
 		"the pool requires": func(e *example) {
 			e.pool.Requirements = instancetypes.Requirements{{Key: corev1.LabelArchStable, Operator: instancetypes.In, Values: []string{"amd64"}}}
 		},

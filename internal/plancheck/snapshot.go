@@ -92,7 +92,7 @@ func daemonPod(set *appsv1.DaemonSet) *corev1.Pod {
 // recreate the pod. Whoever owns a node that is being deleted buys for its pods.
 func (s *snapshot) isDisplaced(pod *corev1.Pod) bool {
 	owner, node := metav1.GetControllerOf(pod), s.node(pod.Spec.NodeName)
-	if node == nil || !s.isLeaving(node) || s.Owner != "" && node.Labels[nodelabels.Owner] != s.Owner && !slices.Contains(s.Leaving, node.Name) {
+	if node == nil || !s.isLeaving(node) || s.OwnerID != "" && node.Labels[nodelabels.Owner] != s.OwnerID && !slices.Contains(s.Leaving, node.Name) {
 		return false
 	}
 	return !isFinished(pod) && pod.DeletionTimestamp == nil && owner != nil && owner.Kind != "DaemonSet" && owner.Kind != "Node"
@@ -127,7 +127,7 @@ func (s *snapshot) pool(name string) *packing.Pool {
 
 // poolOf returns the pool that a node belongs to, or nil.
 func (s *snapshot) poolOf(node *corev1.Node) *packing.Pool {
-	if s.Owner != "" && node.Labels[nodelabels.Owner] != s.Owner {
+	if s.OwnerID != "" && node.Labels[nodelabels.Owner] != s.OwnerID {
 		return nil
 	}
 	return s.pool(node.Labels[instancetypes.LabelNodePool])

@@ -44,7 +44,7 @@ func Describe(in packing.Input) string {
 	describeAll(&text, "template", in.Templates)
 	describeAll(&text, "claim", c.PersistentVolumeClaims)
 	describeAll(&text, "volume", c.PersistentVolumes)
-	fmt.Fprintf(&text, "owner %q, leaving %v, options %s\n", in.Owner, in.Leaving, compact(in.Options))
+	fmt.Fprintf(&text, "owner %q, leaving %v, options %s\n", in.OwnerID, in.Leaving, compact(in.Options))
 	return text.String()
 }
 

@@ -50,8 +50,8 @@ func (g *generator) purchase(name string, pool packing.Pool) packing.LaunchingNo
 	t := &types[g.random.IntN(len(types))]
 	labels := map[string]string{instancetypes.LabelNodePool: pool.Name}
 	maps.Copy(labels, pool.Labels)
-	if g.in.Owner != "" {
-		labels[nodelabels.Owner] = g.in.Owner
+	if g.in.OwnerID != "" {
+		labels[nodelabels.Owner] = g.in.OwnerID
 	}
 	if g.sometimes(customLabels, 60) {
 		labels[rackLabel] = oneOf(g, racks()...)
@@ -94,7 +94,7 @@ func (g *generator) makeBooting(node *corev1.Node, pool packing.Pool, bought pac
 // makeForeign gives a node to a node group, perhaps in a zone that no pool offers.
 func (g *generator) makeForeign(node *corev1.Node) {
 	delete(node.Labels, nodelabels.Owner)
-	if g.in.Owner == "" || g.chance(70) {
+	if g.in.OwnerID == "" || g.chance(70) {
 		delete(node.Labels, instancetypes.LabelNodePool)
 		delete(node.Labels, instancetypes.LabelCapacityType)
 	}

@@ -77,7 +77,7 @@ func (g *generator) input() packing.Input {
 		g.on[f] = g.chance(density)
 	}
 	g.apps = []string{"api", "batch", "cache", "db", "edge", "feed", "gate"}[:g.between(1, 7)]
-	g.in = packing.Input{Cluster: Fixtures(), Now: now().Time, Owner: oneOf(g, "", "default.test")}
+	g.in = packing.Input{Cluster: Fixtures(), Now: now().Time, OwnerID: oneOf(g, "", "default.test")}
 	g.addCatalog()
 	g.addPools()
 	g.addDaemons()
