@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing/internal/bitset"
 )
@@ -49,10 +51,18 @@ type kind struct {
 }
 
 func (k *kind) label(key string) (string, bool) {
-	if value, present := lookUp(k.Labels, key); present {
+	if value, present := typeLabel(k.InstanceType, key); present {
 		return value, true
 	}
 	return lookUp(k.labels, key)
+}
+
+// typeLabel takes the type's name from the type itself, which spares a look into a thousand maps.
+func typeLabel(t *instancetypes.InstanceType, key string) (string, bool) {
+	if key == corev1.LabelInstanceTypeStable {
+		return t.Name, true
+	}
+	return lookUp(t.Labels, key)
 }
 
 // An offer is sorted as one integer, with its price above its number.
@@ -139,7 +149,7 @@ func compareOfferings(a, b *instancetypes.Offering) int {
 }
 
 func (p *pool) typeMeets(t *instancetypes.InstanceType, r instancetypes.Requirement) bool {
-	value, present := lookUp(t.Labels, r.Key)
+	value, present := typeLabel(t, r.Key)
 	if !present {
 		value, present = lookUp(p.fixedLabels, r.Key)
 	}

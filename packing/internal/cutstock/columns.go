@@ -138,7 +138,7 @@ func (g *generator) addBySearching() (added bool) {
 		if g.work, g.search.work = g.work+g.search.work, 0; most > 0 {
 			excess = max(excess, most/price)
 		}
-		if len(contents) > 0 && g.accepts(&g.bins[b], contents) {
+		if len(contents) > 0 {
 			g.add(b, contents)
 			added = true
 		}

@@ -10,6 +10,7 @@ import (
 // bounds merge the dimensions into one by weights, and then allow fractions.
 type knapsack struct {
 	*part
+	bin     *bin
 	load    load
 	room    Vector
 	weights []float64
@@ -29,7 +30,7 @@ type offer struct {
 // best returns a value that no contents of the bin exceed, or zero if none exceed
 // floor. It also returns the best contents that it found above floor.
 func (s *knapsack) best(b *bin, values []float64, floor float64, budget int) (most float64, contents []Content) {
-	s.room, s.stack = append(s.room[:0], b.room...), s.stack[:0]
+	s.bin, s.room, s.stack = b, append(s.room[:0], b.room...), s.stack[:0]
 	s.load.clear()
 	for i := range s.items {
 		if it := &s.items[i]; values[i] > 0 && s.fits(it, b) && it.size.Within(b.room) {
@@ -115,7 +116,8 @@ func (s *knapsack) dropDominated() {
 	for _, o := range s.stack {
 		if !slices.ContainsFunc(kept, func(other offer) bool {
 			it := &s.items[other.item]
-			return other.value >= o.value && other.most < it.count && len(it.tallies) == 0 && it.size.Within(s.items[o.item].size)
+			return other.value >= o.value && other.most < it.count && len(it.tallies) == 0 && it.size.Within(s.items[o.item].size) &&
+				(s.opens(it, s.bin) || !s.opens(&s.items[o.item], s.bin))
 		}) {
 			kept = append(kept, o)
 		}
@@ -126,7 +128,7 @@ func (s *knapsack) dropDominated() {
 
 // explore tries each offer as the next in the bin, followed only by later ones.
 func (s *knapsack) explore(offers []offer, value float64) {
-	if value > s.record {
+	if value > s.record && s.accepts(s.bin, s.path) {
 		s.record, s.found = value, slices.Clone(s.path)
 	}
 	room := weigh(s.room, s.weights)

@@ -117,7 +117,7 @@ func TestBoundsHoldAgainstAKnownSolution(t *testing.T) {
 		require.NoError(t, err)
 		cost, _ := verify(t, problem, solution)
 		assert.LessOrEqual(t, solution.Bound, times*exact.Bound, "seed %d", seed)
-		assert.LessOrEqual(t, float64(cost), 1.03*float64(times*exact.Bound), "seed %d", seed)
+		assert.LessOrEqual(t, float64(cost), 1.02*float64(times*exact.Bound), "seed %d", seed)
 	}
 }
 
