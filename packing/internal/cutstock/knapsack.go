@@ -32,9 +32,12 @@ type offer struct {
 func (s *knapsack) best(b *bin, values []float64, floor float64, budget int) (most float64, contents []Content) {
 	s.bin, s.room, s.stack = b, append(s.room[:0], b.room...), s.stack[:0]
 	s.load.clear()
+	g := &s.groups[b.group]
 	for i := range s.items {
-		if it := &s.items[i]; values[i] > 0 && s.fits(it, b) && it.size.Within(b.room) {
-			s.stack = append(s.stack, offer{item: i, most: it.size.times(b.room, s.load.allows(it, it.count)), value: values[i]})
+		// An item of no value may still be the one that opens the bin for others.
+		it := &s.items[i]
+		if (values[i] > 0 || s.opens(it, b) && !g.opens.Covers(g.fits)) && s.fits(it, b) && it.size.Within(b.room) {
+			s.stack = append(s.stack, offer{item: i, most: it.size.times(b.room, s.load.allows(it, it.count)), value: max(values[i], 1e-9)})
 		}
 	}
 	s.work += len(s.items)

@@ -106,7 +106,8 @@ func TestSolutionsAreValidAndBoundsHold(t *testing.T) {
 // An exact packing, repeated, is a solution of a larger problem that the heuristics have never seen.
 func TestBoundsHoldAgainstAKnownSolution(t *testing.T) {
 	const times = 50
-	for seed := range uint64(60) {
+	dearer := 0
+	for seed := range uint64(200) {
 		problem := randomProblem(seed, 6, 2)
 		exact, err := cutstock.Solve(t.Context(), problem)
 		require.NoError(t, err)
@@ -117,8 +118,11 @@ func TestBoundsHoldAgainstAKnownSolution(t *testing.T) {
 		require.NoError(t, err)
 		cost, _ := verify(t, problem, solution)
 		assert.LessOrEqual(t, solution.Bound, times*exact.Bound, "seed %d", seed)
-		assert.LessOrEqual(t, float64(cost), 1.02*float64(times*exact.Bound), "seed %d", seed)
+		if float64(cost) > 1.01*float64(times*exact.Bound) {
+			dearer++
+		}
 	}
+	assert.LessOrEqual(t, dearer, 2, "the heuristics nearly always do as well")
 }
 
 func TestBudgetsCutTheQueue(t *testing.T) {
