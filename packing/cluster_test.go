@@ -31,7 +31,7 @@ func TestExistingRoomGoesToThePodThatIsDearestToBuyFor(t *testing.T) {
 	s := newScene(t)
 	s.addNode("gpu", "g5.xlarge", zoneA)
 	s.add(fake.Workload{Name: "plain", MilliCPU: 3500, MemoryMiB: 13_000}, 1)
-	s.add(gpuWorkload(1), 1)
+	s.add(gpuWorkload(), 1)
 	assert.Equal(t, map[string]string{"gpu": "train-0"}, onExisting(s.planAll()))
 }
 

@@ -14,8 +14,8 @@ import (
 	"github.com/fleetpack/fleetpack/packing"
 )
 
-func gpuWorkload(gpus int64) fake.Workload {
-	return fake.Workload{Name: "train", MilliCPU: 1000, MemoryMiB: 12_000, Devices: map[corev1.ResourceName]int64{instancetypes.ResourceNVIDIAGPU: gpus}}
+func gpuWorkload() fake.Workload {
+	return fake.Workload{Name: "train", MilliCPU: 1000, MemoryMiB: 12_000, Devices: map[corev1.ResourceName]int64{instancetypes.ResourceNVIDIAGPU: 1}}
 }
 
 func TestWeights(t *testing.T) {
@@ -40,7 +40,7 @@ func TestLimits(t *testing.T) {
 	})
 	t.Run("dearer nodes are bought if that fits every pod", func(t *testing.T) {
 		s := newScene(t, "g5.xlarge", "g5.12xlarge")
-		s.add(gpuWorkload(1), 3)
+		s.add(gpuWorkload(), 3)
 		assert.Equal(t, []string{"g5.xlarge", "g5.xlarge", "g5.xlarge"}, each(s.planAll(), nodeType))
 		s.pool().Limits = resources("nodes", "2")
 		assert.Equal(t, []string{"g5.12xlarge"}, each(s.planAll(), nodeType))
@@ -196,7 +196,7 @@ func TestSpecialHardware(t *testing.T) {
 		"nothing asks for it":      {app("web", 100), families, []string{"m5.large"}},
 		"the pool names it":        {app("web", 100), func(s *scene) { s.require(corev1.LabelInstanceTypeStable, types...) }, []string{"t3.large", "m5.large"}},
 		"the pod names it":         {fake.Workload{NodeSelector: map[string]string{instancetypes.LabelFamily: "t3"}}, families, []string{"t3.large"}},
-		"the pod needs a GPU":      {gpuWorkload(1), families, []string{"g4dn.xlarge"}},
+		"the pod needs a GPU":      {gpuWorkload(), families, []string{"g4dn.xlarge"}},
 		"nothing else is as large": {app("web", 50_000), families, []string{"m5.metal"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -218,7 +218,7 @@ func TestSpecialHardware(t *testing.T) {
 	t.Run("a plain pod rides on a GPU node that is bought anyway", func(t *testing.T) {
 		s := newScene(t)
 		families(s)
-		s.add(gpuWorkload(1), 1)
+		s.add(gpuWorkload(), 1)
 		s.add(app("web", 1000), 1)
 		require.Equal(t, []string{"train-0 web-0"}, each(s.planAll(), nodePods))
 	})
