@@ -39,3 +39,9 @@
 // [manifests]: https://pkg.go.dev/github.com/fleetpack/fleetpack/provisioning/manifests
 // [fakeaws]: https://pkg.go.dev/github.com/fleetpack/fleetpack/fake/fakeaws
 package fleetpack
+
+// With these, "go get" of the module's path fetches all that a first program needs.
+import (
+	_ "github.com/fleetpack/fleetpack/fake"         // The cloud for tests.
+	_ "github.com/fleetpack/fleetpack/provisioning" // The loop, and through it the packer.
+)
