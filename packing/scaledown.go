@@ -16,7 +16,7 @@ type ScaleDownInput struct {
 	// Input is what [Pack] would get now. Its Now is required, and its Cluster must
 	// hold the running pods too. Room that its pending pods and templates need is kept.
 	//
-	// Set Owner before you carry out a proposal. Without it, the nodes of any
+	// Set OwnerID before you carry out a proposal. Without it, the nodes of any
 	// provisioner that has a pool of the same name are taken for ours.
 	Input Input
 	// Facts holds what Node objects do not say, by node name. It may be empty.
