@@ -78,7 +78,11 @@ func (s *snapshot) checkMinValues(node *packing.Node) error {
 	if node.Offering.CapacityType == instancetypes.Reserved {
 		return nil
 	}
-	for _, requirement := range s.pool(node.Pool).Requirements {
+	requirements := s.pool(node.Pool).Requirements
+	for _, requirement := range requirements {
+		if requirement.MinValues == 0 {
+			continue
+		}
 		values := sets.New[string]()
 		for _, alternative := range node.Alternatives {
 			for _, offering := range alternative.Offerings {
@@ -91,7 +95,9 @@ func (s *snapshot) checkMinValues(node *packing.Node) error {
 		if key := requirement.Key; key == corev1.LabelTopologyZone || key == instancetypes.LabelZoneID || key == instancetypes.LabelCapacityType {
 			for _, t := range s.InstanceTypes[node.NodeClass] {
 				for _, offering := range t.Offerings {
-					values.Insert(NodeLabels("", node.Labels, &t, offering)[key])
+					if labels := NodeLabels("", node.Labels, &t, offering); t.Exclusion == nil && requirements.Matches(labels) {
+						values.Insert(labels[key])
+					}
 				}
 			}
 		}

@@ -148,6 +148,13 @@ func TestCheckFindsEachFault(t *testing.T) {
 		"node 0: minValues": func(e *example) {
 			e.pool.Requirements = instancetypes.Requirements{{Key: corev1.LabelArchStable, Operator: instancetypes.Exists, MinValues: 2}}
 		},
+		"minValues of topology.kubernetes.io/zone is 2": func(e *example) {
+			e.small.Offerings[1].Zone, e.plan.Nodes[1].Offering.Zone = "1", "1"
+			e.plan.Nodes[1].Alternatives = e.plan.Nodes[1].Alternatives[:1]
+			e.pool.Requirements = instancetypes.Requirements{
+				{Key: corev1.LabelTopologyZone, Operator: instancetypes.NotIn, Values: []string{"2"}, MinValues: 2},
+			}
+		},
 
 		"large in 1: pod default/b: too little cpu": func(e *example) { e.addArmDaemon("3001m") },
 		"holds host port 80": func(e *example) {
