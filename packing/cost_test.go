@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/fake"
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -52,4 +53,26 @@ func TestEffortBuysACheaperPlan(t *testing.T) {
 	for _, plan := range plans {
 		assert.LessOrEqual(t, plan.LowerBound, plans[2].Cost, "no bound is above a cost that was reached")
 	}
+}
+
+// The bound of a small batch is loose, so a much longer search is the yardstick.
+func TestSmallBatchesCostLittleMoreThanAtHighEffort(t *testing.T) {
+	const batches = 12
+	excess := 0.0
+	for seed := range uint64(batches) {
+		s, random := newScene(t), rand.New(rand.NewPCG(seed, 7))
+		s.require(instancetypes.LabelCategory, "c", "m", "r")
+		for i := range 12 + 2*seed {
+			w := fake.Workload{Name: fmt.Sprint("app", i), MilliCPU: 250 << random.IntN(5), OnePerNode: random.IntN(5) == 0}
+			w.MemoryMiB = w.MilliCPU << random.IntN(4)
+			if random.IntN(3) == 0 {
+				w.SpreadOver = []string{corev1.LabelTopologyZone}
+			}
+			s.add(w, 1+random.IntN(8))
+		}
+		usual := s.planUnchecked()
+		s.Options.Effort = packing.EffortHigh
+		excess += usual.Cost.Dollars()/s.planUnchecked().Cost.Dollars() - 1
+	}
+	assert.Less(t, excess/batches, 0.004)
 }

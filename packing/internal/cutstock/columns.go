@@ -187,7 +187,7 @@ func (g *generator) round() packing {
 	}
 	g.arrange(g.part, rest)
 	g.considerAll()
-	tail := g.packRepeatedly(rest, budgets, maxPasses, 0, math.MaxInt)
+	tail := g.packRepeatedly(rest, budgets, maxPasses, func(*packing) bool { return false })
 	for _, pattern := range tail.patterns {
 		result.add(g.part, pattern)
 	}

@@ -5,10 +5,10 @@ import (
 	"slices"
 )
 
-// polish takes a few bins out at a time, mostly wasteful ones, packs their units
-// afresh, and keeps the result unless it is worse. It stops once the cost is at
-// most enough, or the work reaches until.
-func (k *packer) polish(start packing, enough int64, until int) packing {
+// polish takes a few bins out at a time, mostly wasteful ones, trades them down or
+// packs their units afresh, and keeps the result unless it is worse. It gets what is
+// left of the allowance, and a part of it at least.
+func (k *packer) polish(start packing, bound int64) packing {
 	current := packing{patterns: slices.Clone(start.patterns), cost: start.cost, missing: start.missing}
 	wastes := make([]float64, len(current.patterns))
 	for i, pattern := range current.patterns {
@@ -17,8 +17,17 @@ func (k *packer) polish(start packing, enough int64, until int) packing {
 	budgets, _ := k.leftAfter(k.budgets, current.patterns)
 	var chosen []int
 	var demand []Content
-	for k.work < until && current.cost > enough && k.ctx.Err() == nil {
-		chosen = k.chooseBins(current.patterns, wastes, chosen[:0])
+	trader, mayTrade, tradeWork := k.newTrader(), k.suitsTrading(&start), 0
+	for begun := k.work; k.ctx.Err() == nil; {
+		if allowance := k.allowance(&current, bound); k.work >= max(allowance, begun+allowance*2/5) {
+			break
+		}
+		// Trades get two thirds of the work.
+		trading, before, want := mayTrade && 3*tradeWork <= 2*(k.work-begun), k.work, tradedBins
+		if !trading {
+			want = 2 + k.random.IntN(3)
+		}
+		chosen = k.chooseBins(current.patterns, wastes, want, chosen[:0])
 		old, times := packing{}, current.patterns[chosen[0]].Repeat
 		for _, i := range chosen {
 			old.add(k.part, Pattern{current.patterns[i].Bin, 1, current.patterns[i].Contents})
@@ -29,28 +38,41 @@ func (k *packer) polish(start packing, enough int64, until int) packing {
 		}
 		demand = k.pool(old.patterns, demand[:0])
 		k.refund(budgets, old.patterns, 1)
-		fresh := k.repack(demand, old.cost, budgets)
-		if fresh.missing > 0 || old.beats(&fresh) {
+		var fresh packing
+		if trading {
+			fresh = trader.tradeDown(&old, demand)
+			tradeWork += k.work - before
+		} else {
+			fresh = k.repack(demand, old.cost, budgets)
+		}
+		if old.beats(&fresh) || !k.isAffordable(&fresh, budgets) {
 			k.refund(budgets, old.patterns, -1)
 			continue
 		}
 		k.refund(budgets, fresh.patterns, -1)
-		current.cost -= old.cost * int64(times)
-		for _, pattern := range fresh.patterns {
-			pattern.Repeat *= times
-			current.add(k.part, pattern)
-			wastes = append(wastes, k.wasteOf(pattern))
-		}
-		slices.Sort(chosen)
-		for _, i := range slices.Backward(chosen) {
-			if current.patterns[i].Repeat -= times; current.patterns[i].Repeat == 0 {
-				last := len(wastes) - 1
-				current.patterns[i], wastes[i] = current.patterns[last], wastes[last]
-				current.patterns, wastes = current.patterns[:last], wastes[:last]
-			}
-		}
+		wastes = k.exchange(&current, wastes, chosen, fresh.patterns, times)
 	}
 	return current
+}
+
+// exchange puts fresh bins in the place of the chosen ones, a number of times. It
+// returns the wastes of the patterns that result.
+func (k *packer) exchange(current *packing, wastes []float64, chosen []int, fresh []Pattern, times int) []float64 {
+	for _, pattern := range fresh {
+		pattern.Repeat *= times
+		current.add(k.part, pattern)
+		wastes = append(wastes, k.wasteOf(pattern))
+	}
+	slices.Sort(chosen)
+	for _, i := range slices.Backward(chosen) {
+		current.cost -= k.bins[current.patterns[i].Bin].price * int64(times)
+		if current.patterns[i].Repeat -= times; current.patterns[i].Repeat == 0 {
+			last := len(wastes) - 1
+			current.patterns[i], wastes[i] = current.patterns[last], wastes[last]
+			current.patterns, wastes = current.patterns[:last], wastes[:last]
+		}
+	}
+	return wastes
 }
 
 func count(list []int, value int) (n int) {
@@ -73,9 +95,14 @@ func (k *packer) wasteOf(pattern Pattern) float64 {
 }
 
 // chooseBins returns the patterns of the bins to take out, one entry for each bin.
-// Each is the most wasteful of a random few.
-func (k *packer) chooseBins(patterns []Pattern, wastes []float64, chosen []int) []int {
-	want := 2 + k.random.IntN(3)
+// Unless all are wanted, each is the most wasteful of a random few.
+func (k *packer) chooseBins(patterns []Pattern, wastes []float64, want int, chosen []int) []int {
+	if len(patterns) <= want && (&packing{patterns: patterns}).binCount() <= want {
+		for i, pattern := range patterns {
+			chosen = append(chosen, slices.Repeat([]int{i}, pattern.Repeat)...)
+		}
+		return chosen
+	}
 	for try := 0; try < 2*want && len(chosen) < want; try++ {
 		few := 1 + k.random.IntN(1+min(len(patterns)/4, 200))
 		best := k.random.IntN(len(patterns))

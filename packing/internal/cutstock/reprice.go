@@ -2,16 +2,16 @@ package cutstock
 
 import "math"
 
-// packRepeatedly makes several passes and returns the best. It stops early once a
-// pass costs at most enough, or the work reaches until.
-func (k *packer) packRepeatedly(demand []Content, budgets []int64, passes int, enough int64, until int) packing {
+// packRepeatedly makes several passes and returns the best. It stops early once
+// the best is enough.
+func (k *packer) packRepeatedly(demand []Content, budgets []int64, passes int, enough func(best *packing) bool) packing {
 	var best packing
 	for pass := range passes {
 		result := k.pass(demand, budgets)
 		if pass == 0 || result.beats(&best) {
 			best = result
 		}
-		if best.missing == 0 && best.cost <= enough || k.work >= until || k.ctx.Err() != nil {
+		if enough(&best) || k.ctx.Err() != nil {
 			break
 		}
 		if pass == 0 && best.missing == 0 {

@@ -85,7 +85,7 @@ func (k *packer) packThriftily(units []int32, thrift float64) packing {
 	k.arrange(k.part, demand)
 	k.considerAll()
 	k.favourHardItems()
-	return k.packRepeatedly(demand, k.budgets, 2+200/(len(demand)+20), math.MaxInt64, math.MaxInt)
+	return k.packRepeatedly(demand, k.budgets, 2+200/(len(demand)+20), func(best *packing) bool { return best.missing == 0 })
 }
 
 func (p *part) isAffordable(k *packing, budgets []int64) bool {

@@ -32,6 +32,14 @@ func (s *shape) within(room *shape) bool {
 	return s[0] <= room[0] && s[1] <= room[1] && s[2] <= room[2] && s[3] <= room[3]
 }
 
+func (s *shape) plus(other *shape) shape {
+	return shape{s[0] + other[0], s[1] + other[1], s[2] + other[2], s[3] + other[3]}
+}
+
+func (s *shape) minus(other *shape) shape {
+	return shape{s[0] - other[0], s[1] - other[1], s[2] - other[2], s[3] - other[3]}
+}
+
 // slot is one item's place on a shelf.
 type slot struct {
 	shape shape
@@ -180,5 +188,5 @@ func (s *shelves) advance(front *slot, room *shape) bool {
 }
 
 func (s *shape) scaled(factor float64) shape {
-	return shape{s[0] * factor, s[1] * factor, s[2] * factor, s[3] * factor}
+	return shape{float64(s[0] * factor), float64(s[1] * factor), float64(s[2] * factor), float64(s[3] * factor)}
 }

@@ -14,8 +14,6 @@ const (
 	smallExactWork = 20_000
 	// maxPasses is about where repricing stops finding anything better.
 	maxPasses = 16
-	// closeEnough is the distance from the bound at which the search ends.
-	closeEnough = 0.003
 	// fewUnits is the most units in an average bin for which whole patterns matter.
 	// With more, the fluid prices are as good as those of the linear program.
 	fewUnits = 16
@@ -69,21 +67,6 @@ func Bound(ctx context.Context, problem *Problem, known int64) (int64, error) {
 // roundDown allows for far more rounding error than the sums can have.
 func roundDown(bound float64) int64 { return int64(math.Floor(bound * (1 - 1e-9))) }
 
-// budget returns the work that each line of search may do. It grows with the
-// number of units, as the money at stake does.
-func (p *part) budget() int {
-	// A unit of work is a few nanoseconds. Large problems come close to the bound with less for each unit.
-	const base, perUnit, large = 160_000, 400, 10_000
-	work := base + perUnit*min(p.units, large) + perUnit/4*max(p.units-large, 0)
-	switch {
-	case p.effort < 0:
-		return work / 8
-	case p.effort > 0:
-		return work * 16
-	}
-	return work
-}
-
 // solve also reports whether Bound could do no better than its bound.
 func (p *part) solve(problem *Problem) (best packing, bound int64, final bool) {
 	demand := p.everything()
@@ -95,12 +78,11 @@ func (p *part) solve(problem *Problem) (best packing, bound int64, final bool) {
 	}
 	prices := p.priceAsFluid()
 	bound = max(bound, prices.bound)
-	enough := func() int64 { return int64(float64(bound) * (1 + closeEnough)) }
 	lanes := [2]*packer{p.newPacker(prices, snug), p.newPacker(prices, balanced)}
 	best, both := race(lanes, func(k *packer) packing {
 		k.arrange(p, demand)
 		k.favourHardItems()
-		return k.packRepeatedly(demand, p.budgets, maxPasses, enough(), p.budget()*4/5)
+		return k.packRepeatedly(demand, p.budgets, maxPasses, func(best *packing) bool { return k.hasPassedEnough(best, bound) })
 	})
 	if best.missing > 0 {
 		best = lanes[0].packWithinBudgets(p.ownQueue(problem))
@@ -113,20 +95,20 @@ func (p *part) solve(problem *Problem) (best packing, bound int64, final bool) {
 		}
 		lanes[0].base, lanes[1].base = g.base, g.base
 	}
-	if len(best.patterns) > 0 && best.cost > enough() {
-		best, _ = race(lanes, func(k *packer) packing { return k.polish(best, enough(), p.budget()) })
+	if len(best.patterns) > 0 && p.allowance(&best, bound) > 0 {
+		best, _ = race(lanes, func(k *packer) packing { return k.polish(best, bound) })
 	}
 	return best, bound, final
 }
 
 // needsWholePatterns reports whether the gap to the bound may be the fault of the fluid prices.
 func (p *part) needsWholePatterns(best *packing, bound int64) bool {
-	gap := 0.025
+	gap := wideGap
 	if p.units <= fewUnits*best.binCount() || p.effort > 0 {
 		gap = 0.01
 	}
 	// With fewer bins than items, the program's solution has hardly a whole bin in it.
-	return best.missing == 0 && (2*best.binCount() >= len(p.items) && best.binCount() > 16 || p.effort > 0) && float64(best.cost) > (1+gap)*float64(bound)
+	return best.missing == 0 && (2*best.binCount() >= len(p.items) && best.binCount() > 16 || p.effort > 0) && !best.isWithin(gap, bound)
 }
 
 // race runs a search in two lanes at once, and returns the better result and the
