@@ -91,15 +91,7 @@ func (m *model) measureResident(d *demand, pod *corev1.Pod, spec *corev1.PodSpec
 }
 
 func (m *model) locateDaemon(d *daemon) {
-	tolerations := slices.Clone(d.spec.Tolerations)
-	// The DaemonSet controller adds these.
-	for _, key := range []string{
-		corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable,
-		corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure,
-	} {
-		tolerations = append(tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists})
-	}
-	refusing, _ := m.untolerated(tolerations)
+	refusing, _ := m.untolerated(admission.DaemonTolerations(d.spec))
 	d.sites = m.minus(m.meetingAll(d.conditions[:d.selectorCount]), refusing)
 	if d.spec.NodeName != "" {
 		d.sites = m.and(d.sites, m.matching(labelIs(nodeNameKey, d.spec.NodeName)))

@@ -146,3 +146,23 @@ func TestRulesBetweenWorkloadsStayOnTheCheapPath(t *testing.T) {
 	assert.Empty(t, plan.Unschedulable)
 	assert.Less(t, plan.Cost.Dollars(), 1.06*plan.LowerBound.Dollars())
 }
+
+func TestNoDaemonIsExpectedOnABrokenNode(t *testing.T) {
+	for taint, want := range map[string]int{corev1.TaintNodeNotReady: 0, corev1.TaintNodeUnreachable: 0, corev1.TaintNodeDiskPressure: 1} {
+		t.Run(taint, func(t *testing.T) {
+			s := m5Scene(t)
+			s.require(zoneKey, zoneA)
+			s.addNode("full", "m5.large", zoneA).Spec.Unschedulable = true
+			s.addNode("broken", "m5.large", zoneB).Spec.Taints = []corev1.Taint{{Key: taint, Effect: corev1.TaintEffectNoSchedule}}
+			s.addDaemon(app("agent", 100))
+			// A new node makes two agents in its zone, so the other zone needs one.
+			s.add(app("web", 100), 1, func(spec *corev1.PodSpec) {
+				spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
+					TopologyKey: zoneKey, MaxSkew: 1, WhenUnsatisfiable: corev1.DoNotSchedule,
+					LabelSelector: &metav1.LabelSelector{MatchLabels: s.Cluster.DaemonSets[0].Spec.Template.Labels},
+				}}
+			})
+			assert.Len(t, s.plan().Nodes, want)
+		})
+	}
+}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/internal/admission"
 	"github.com/fleetpack/fleetpack/internal/eviction"
 	"github.com/fleetpack/fleetpack/packing"
 )
@@ -168,6 +169,7 @@ func (r *round) holdsUpDaemon(m *machine) bool {
 			return false
 		}
 		pod := &corev1.Pod{Spec: daemons.Spec.Template.Spec}
+		pod.Spec.Tolerations = admission.DaemonTolerations(&pod.Spec)
 		return !tolerates(&pod.Spec, []corev1.Taint{noSchedule(TaintHolding)}) && tolerates(&pod.Spec, others) && selects(pod, node)
 	})
 }

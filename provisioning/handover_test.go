@@ -261,6 +261,20 @@ func TestStartupTaints(t *testing.T) {
 	}
 }
 
+// The DaemonSet controller lets a pod on the host's network onto a node that has no other.
+func TestTheHoldIsLiftedForANetworkAgent(t *testing.T) {
+	for hostNetwork, held := range map[bool]bool{true: false, false: true} {
+		w := newWorld(t, provisioning.Options{HandOver: true})
+		w.snapshot.Pools[0].StartupTaints = []corev1.Taint{{Key: corev1.TaintNodeNetworkUnavailable, Effect: corev1.TaintEffectNoSchedule}}
+		agent := fake.Workload{Name: "agent"}.DaemonSet()
+		agent.Spec.Template.Spec.HostNetwork = hostNetwork
+		w.snapshot.Cluster.DaemonSets = []*appsv1.DaemonSet{agent}
+		w.add(web(1000), 1)
+		w.run(time.Minute)
+		assert.Equal(t, held, tainted(w.nodes[0], provisioning.TaintHolding), "hostNetwork %t", hostNetwork)
+	}
+}
+
 func TestJobsCancelledWhileTheirNodeBoots(t *testing.T) {
 	w := newWorld(t, provisioning.Options{HandOver: true, ScaleDown: &packing.ScaleDownOptions{}})
 	w.neverJoin()
