@@ -15,10 +15,10 @@ import (
 	"github.com/fleetpack/fleetpack/packing"
 )
 
-// For a long hunt: go test ./packing -run 'Property|Optimal' -property.seeds 5000
+// For a long hunt: go test ./packing -run 'Propert|Optimal' -property.seeds 5000
 var (
-	propertySeedCount = flag.Uint64("property.seeds", 0, "number of seeds for each property of Pack, instead of a quick few")
-	propertyFirstSeed = flag.Uint64("property.first", 0, "first seed for each property of Pack")
+	propertySeedCount = flag.Uint64("property.seeds", 0, "number of seeds for each property, instead of a quick few")
+	propertyFirstSeed = flag.Uint64("property.first", 0, "first seed for each property")
 )
 
 func propertySeeds(quick uint64) iter.Seq[uint64] {

@@ -153,7 +153,7 @@ func estateDigest(plan *packing.ScaleDownPlan) []string {
 
 func TestScaleDownProperties(t *testing.T) {
 	seen := map[packing.DisruptionReason]int{}
-	for seed := range uint64(150) {
+	for seed := range propertySeeds(150) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			e := randomEstate(t, seed)
 			nodes, pods := e.copies()
