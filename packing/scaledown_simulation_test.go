@@ -228,8 +228,7 @@ func TestScaleDownConverges(t *testing.T) {
 			rounds := e.converge()
 			ratio := e.bill().Dollars() / e.freshCost().Dollars()
 			t.Logf("%.3f times a fresh plan after %d rounds; the scheduler stranded %d of %d pods", ratio, rounds, e.stranded, e.evictions)
-			// The scheduler needs slack, and a budget of one node allows only small moves.
-			assert.LessOrEqual(t, ratio, map[bool]float64{false: 1.15, true: 1.2}[scheduled])
+			assert.LessOrEqual(t, ratio, 1.15)
 
 			e.Input.Now = e.Input.Now.Add(24 * time.Hour)
 			assert.Zero(t, e.round(), "it stays still")
