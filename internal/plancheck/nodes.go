@@ -78,8 +78,7 @@ func (s *snapshot) checkMinValues(node *packing.Node) error {
 	if node.Offering.CapacityType == instancetypes.Reserved {
 		return nil
 	}
-	requirements := s.pool(node.Pool).Requirements
-	for _, requirement := range requirements {
+	for _, requirement := range s.pool(node.Pool).Requirements {
 		if requirement.MinValues == 0 {
 			continue
 		}
@@ -93,19 +92,25 @@ func (s *snapshot) checkMinValues(node *packing.Node) error {
 		}
 		// A node has one market, and its pods may tie it to one zone. There the pool's variety is enough.
 		if key := requirement.Key; key == corev1.LabelTopologyZone || key == instancetypes.LabelZoneID || key == instancetypes.LabelCapacityType {
-			for _, t := range s.InstanceTypes[node.NodeClass] {
-				for _, offering := range t.Offerings {
-					if labels := NodeLabels("", node.Labels, &t, offering); t.Exclusion == nil && requirements.Matches(labels) {
-						values.Insert(labels[key])
-					}
-				}
-			}
+			values.Insert(s.poolValues(node, key)...)
 		}
 		if values.Len() < requirement.MinValues {
 			return fmt.Errorf("minValues of %s is %d, but it has %v", requirement.Key, requirement.MinValues, sets.List(values))
 		}
 	}
 	return nil
+}
+
+// poolValues lists a label's value for each offering that the node's pool allows.
+func (s *snapshot) poolValues(node *packing.Node, key string) (values []string) {
+	for _, t := range s.InstanceTypes[node.NodeClass] {
+		for _, offering := range t.Offerings {
+			if labels := NodeLabels("", node.Labels, &t, offering); t.Exclusion == nil && s.pool(node.Pool).Requirements.Matches(labels) {
+				values = append(values, labels[key])
+			}
+		}
+	}
+	return values
 }
 
 func (s *snapshot) checkRequested(node *packing.Node) error {
