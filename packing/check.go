@@ -54,6 +54,8 @@ func (in *Input) check() error {
 		noNil("Pods", c.Pods), noNil("Nodes", c.Nodes), noNil("DaemonSets", c.DaemonSets), noNil("Namespaces", c.Namespaces),
 		noNil("PersistentVolumes", c.PersistentVolumes), noNil("PersistentVolumeClaims", c.PersistentVolumeClaims),
 		noNil("StorageClasses", c.StorageClasses), noNil("CSINodes", c.CSINodes), noNil("LimitRanges", c.LimitRanges),
+		noNil("ResourceClaims", c.ResourceClaims), noNil("ResourceClaimTemplates", c.ResourceClaimTemplates),
+		noNil("ResourceSlices", c.ResourceSlices), noNil("DeviceClasses", c.DeviceClasses),
 		noNil("RuntimeClasses", c.RuntimeClasses), noNil("PriorityClasses", c.PriorityClasses),
 	)
 }

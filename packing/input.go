@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -91,6 +92,12 @@ type Cluster struct {
 	StorageClasses         []*storagev1.StorageClass
 	CSINodes               []*storagev1.CSINode
 
+	// Pods with device claims are planned once any of these four lists has a member.
+	ResourceClaims         []*resourcev1.ResourceClaim
+	ResourceClaimTemplates []*resourcev1.ResourceClaimTemplate
+	ResourceSlices         []*resourcev1.ResourceSlice
+	DeviceClasses          []*resourcev1.DeviceClass
+
 	LimitRanges     []*corev1.LimitRange
 	RuntimeClasses  []*nodev1.RuntimeClass
 	PriorityClasses []*schedulingv1.PriorityClass
@@ -155,6 +162,13 @@ type Options struct {
 	// the extended resources which it requests. It is for pods that have not been
 	// through admission, since the others have those tolerations already.
 	TolerateExtendedResources bool
+
+	// DeviceMatcher evaluates the selectors of device claims. Without one, only those of
+	// NVIDIA's and Neuron's stock device classes, and others as plain, are understood.
+	DeviceMatcher DeviceMatcher
+	// DeviceTemplates say what new nodes will publish. For its driver, the first one that selects
+	// a node takes the place of what running nodes show, and of what the catalog knows.
+	DeviceTemplates []DeviceTemplate
 }
 
 // Spread keeps a replicated workload, which is a ReplicaSet or a StatefulSet with two
