@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
@@ -120,7 +121,9 @@ func (a *availability) unavailable(v *view) (list []packing.Unavailability) {
 			list = append(list, packing.Unavailability{Pool: pool.Name, Code: o.code, Message: o.message})
 		}
 	}
-	list = append(list, a.restingScopes(v)...)
+	for _, r := range a.restingScopes(v, false) {
+		list = append(list, r.Unavailability)
+	}
 	for _, class := range slices.Sorted(maps.Keys(a.spotFailures)) {
 		if a.spotFailures[class] >= spotPassesPerRound {
 			list = append(list, unavailabilityOf(cloudprovider.Scope{NodeClass: class, CapacityType: instancetypes.Spot}, nil))
@@ -129,16 +132,24 @@ func (a *availability) unavailable(v *view) (list []packing.Unavailability) {
 	return list
 }
 
-// restingScopes joins the scopes that differ only in their type, of which one reply may name 60.
-func (a *availability) restingScopes(v *view) (list []packing.Unavailability) {
+// resting is offerings that are not bought until a time.
+type resting struct {
+	packing.Unavailability
+	until clock.Instant
+}
+
+// restingScopes joins the scopes that differ only in their type, of which one reply may
+// name 60. Unless timed is true, it also joins those whose rests end at different times.
+func (a *availability) restingScopes(v *view, timed bool) (list []resting) {
 	type kind struct {
 		code    packing.ReasonCode
 		message string
 		scope   cloudprovider.Scope
+		until   clock.Instant
 	}
 	types := map[kind][]string{}
 	for scope, o := range a.scopes {
-		if k := (kind{o.code, o.message, scope}); o.Active(v.Now) {
+		if k := (kind{o.code, o.message, scope, lo.Ternary(timed, o.Until, 0)}); o.Active(v.Now) {
 			k.scope.InstanceType = ""
 			types[k] = append(types[k], scope.InstanceType)
 		}
@@ -149,9 +160,33 @@ func (a *availability) restingScopes(v *view) (list []packing.Unavailability) {
 	}) {
 		u := unavailabilityOf(k.scope, slices.Sorted(slices.Values(types[k])))
 		u.Code, u.Message = k.code, k.message
-		list = append(list, u)
+		list = append(list, resting{u, k.until})
 	}
 	return list
+}
+
+// avoided lists what is resting, for a status.
+func (a *availability) avoided(v *view) (list []Avoidance) {
+	for _, pool := range slices.Sorted(maps.Keys(a.pools)) {
+		if o := a.pools[pool]; o.Active(v.Now) {
+			list = append(list, resting{packing.Unavailability{Pool: pool, Code: o.code, Message: o.message}, o.Until}.avoidance(v))
+		}
+	}
+	for _, r := range a.restingScopes(v, true) {
+		list = append(list, r.avoidance(v))
+	}
+	return list
+}
+
+func (r resting) avoidance(v *view) Avoidance {
+	a := Avoidance{Pool: r.Pool, NodeClass: r.NodeClass, Code: cmp.Or(r.Code, packing.ReasonNoCapacity), Message: cmp.Or(r.Message, "the cloud is short of capacity")}
+	if len(r.Requirements) > 0 {
+		a.Labels = lo.SliceToMap(r.Requirements, func(r instancetypes.Requirement) (string, []string) { return r.Key, r.Values })
+	}
+	if r.until > v.Now {
+		a.Until = v.Wall(r.until).UTC()
+	}
+	return a
 }
 
 // unavailabilityOf takes the types in place of the scope's own. None, or an empty name, means all.

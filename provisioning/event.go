@@ -4,10 +4,13 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/kube"
+	"github.com/fleetpack/fleetpack/packing"
 )
 
 // Event is one step of a round. Fields that do not apply are empty.
@@ -21,6 +24,27 @@ type Event struct {
 	ProviderID string
 	Node       *corev1.Node
 	Pods       []*corev1.Pod
+
+	// Time is the round's [Snapshot.Now]. A termination has that of the round before it.
+	Time time.Time
+	// InstanceType, Zone, CapacityType and Price are those of the machine that the event is
+	// about. A launch that failed has those of its first choice, and a plan its whole price.
+	InstanceType string
+	Zone         string
+	CapacityType instancetypes.CapacityType
+	Price        instancetypes.Price
+	// Age is the time since the machine's launch: how long it took to get ready, or has lived.
+	Age time.Duration
+}
+
+func (e Event) about(instanceType string, offering instancetypes.Offering) Event {
+	e.InstanceType, e.Zone, e.CapacityType, e.Price = instanceType, offering.Zone, offering.CapacityType, offering.Price
+	return e
+}
+
+func (m *machine) event(v *view, kind EventKind, reason packing.DisruptionReason, message string) Event {
+	event := Event{Kind: kind, Reason: string(reason), Message: message, Pool: m.pool, ProviderID: m.id, Node: m.node, Age: m.age(v)}
+	return event.about(m.typeName(), m.offering(v))
 }
 
 // EventKind classifies an [Event]. Later releases may add kinds.
@@ -79,6 +103,12 @@ func (o *Options) publish(event Event) {
 	add("reason", event.Reason)
 	add("pool", event.Pool)
 	add("providerID", event.ProviderID)
+	add("instanceType", event.InstanceType)
+	add("zone", event.Zone)
+	add("capacityType", string(event.CapacityType))
+	if event.Price != 0 {
+		attrs = append(attrs, slog.Float64("dollarsPerHour", event.Price.Dollars()))
+	}
 	if event.Node != nil {
 		add("node", event.Node.Name)
 	}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning/internal/suspect"
@@ -62,14 +64,22 @@ func closed(v *view, fleet *tracker, s suspect.Suspect) bool {
 	})
 }
 
-func (j joining) unavailable(v *view, fleet *tracker) (list []packing.Unavailability) {
+func (j joining) resting(v *view, fleet *tracker) (list []resting) {
 	for _, s := range j.record.Suspects() {
 		if closed(v, fleet, s) {
 			code, message := describeSuspect(v, s)
-			list = append(list, packing.Unavailability{Pool: s.Pool, Requirements: s.Requirements(), Code: code, Message: message})
+			list = append(list, resting{packing.Unavailability{Pool: s.Pool, Requirements: s.Requirements(), Code: code, Message: message}, s.Rest.Until})
 		}
 	}
 	return list
+}
+
+func (j joining) unavailable(v *view, fleet *tracker) []packing.Unavailability {
+	return lo.Map(j.resting(v, fleet), func(r resting, _ int) packing.Unavailability { return r.Unavailability })
+}
+
+func (j joining) avoided(v *view, fleet *tracker) []Avoidance {
+	return lo.Map(j.resting(v, fleet), func(r resting, _ int) Avoidance { return r.avoidance(v) })
 }
 
 // relent opens what is avoided on thin evidence, if the plan leaves something waiting

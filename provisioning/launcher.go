@@ -259,10 +259,11 @@ func (l *launch) reportFailure(out *report, unknown bool) {
 	if unknown {
 		what = "unknown outcome of launching"
 	}
+	first := l.request.Alternatives[0]
 	out.emit(Event{
 		Kind: EventLaunchFailed, Pool: l.request.Pool, Pods: pods,
 		Message: fmt.Sprintf("%s %s: %s", what, counted(len(failed.Planned), "node"), summary(l.err)),
-	})
+	}.about(first.InstanceType.Name, first.Offerings[0]))
 }
 
 // recognize claims the listed instances that undecided launches have started.
@@ -309,10 +310,10 @@ func announce(out *report, bought []purchase) {
 			launched.Price = m.planned.Offerings[0].Price
 		}
 		out.result.Launched = append(out.result.Launched, launched)
-		out.emit(Event{
-			Kind: EventLaunched, Pool: m.pool, ProviderID: m.id, Pods: p.planned.Pods,
-			Message: fmt.Sprintf("launched %s (%s %s in %s) at %s", m.instance.ID, m.instance.CapacityType, m.instance.InstanceType, m.instance.Zone, launched.Price),
-		})
+		event := m.event(out.view, EventLaunched, "",
+			fmt.Sprintf("launched %s (%s %s in %s) at %s", m.instance.ID, m.instance.CapacityType, m.instance.InstanceType, m.instance.Zone, launched.Price))
+		event.Node, event.Pods = nil, p.planned.Pods
+		out.emit(event)
 	}
 }
 
@@ -351,4 +352,12 @@ func (l *launcher) resend(ctx context.Context, v *view, out *report, fleet *trac
 func (l *launcher) wakeAfterRests(out *report) {
 	out.wakeAt(l.throttled.Until)
 	l.availability.wakeAfterRests(out)
+}
+
+func (l *launcher) avoided(v *view) []Avoidance {
+	avoided := l.availability.avoided(v)
+	if l.throttled.Active(v.Now) {
+		avoided = append(avoided, Avoidance{Code: ReasonThrottled, Message: "the cloud has throttled a launch", Until: v.Wall(l.throttled.Until).UTC()})
+	}
+	return avoided
 }

@@ -60,15 +60,24 @@ func (p party) wouldExceedLimits(v *view, fleet *tracker, leftOut []*machine) bo
 	})
 }
 
-func (m *machine) capacity(v *view, name corev1.ResourceName) (amount resource.Quantity) {
+func (m *machine) capacity(v *view, name corev1.ResourceName) resource.Quantity {
+	var ofNode, ofType corev1.ResourceList
+	if m.node != nil {
+		ofNode = m.node.Status.Capacity
+	}
+	if t := m.instanceType(v); t != nil {
+		ofType = t.Capacity
+	}
+	return chargeFor(name, ofNode, ofType)
+}
+
+// chargeFor returns what a machine uses of a limit. Its Node may not report a device yet.
+func chargeFor(name corev1.ResourceName, ofNode, ofType corev1.ResourceList) resource.Quantity {
 	if name == packing.ResourceNodes {
 		return *resource.NewQuantity(1, resource.DecimalSI)
 	}
-	if m.node != nil {
-		amount = m.node.Status.Capacity[name]
+	if amount := ofNode[name]; !amount.IsZero() {
+		return amount
 	}
-	if t := m.instanceType(v); amount.IsZero() && t != nil {
-		return t.Capacity[name]
-	}
-	return amount
+	return ofType[name]
 }

@@ -2,6 +2,7 @@ package provisioning
 
 import (
 	"cmp"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -50,6 +51,16 @@ type machine struct {
 // staying reports whether the machine counts towards its pool and its request.
 func (m *machine) staying() bool { return m.phase <= open }
 
+// providerID is empty while the machine's id is a stand-in.
+func (m *machine) providerID() string {
+	if m.phase == requested || m.anonymous() {
+		return ""
+	}
+	return m.id
+}
+
+func (m *machine) age(v *view) time.Duration { return time.Duration(v.Now - m.bornAt) }
+
 func (m *machine) held() bool { return m.node != nil && kube.HasTaint(m.node, TaintHolding) }
 
 func (m *machine) ready() bool { return m.node != nil && kube.Ready(m.node) }
@@ -90,6 +101,19 @@ func (m *machine) instanceType(v *view) *instancetypes.InstanceType {
 		return v.types.Type(pool.NodeClass, m.node.Labels[corev1.LabelInstanceTypeStable])
 	}
 	return m.planned
+}
+
+// typeName is known even for a type that the catalog lacks.
+func (m *machine) typeName() string {
+	switch {
+	case m.instance != nil:
+		return m.instance.InstanceType
+	case m.node != nil:
+		return m.node.Labels[corev1.LabelInstanceTypeStable]
+	case m.planned != nil:
+		return m.planned.Name
+	}
+	return ""
 }
 
 // offering returns how the machine was bought. It has no price if the type no longer lists it.

@@ -17,7 +17,8 @@ import (
 )
 
 // Options configure a [Provisioner]. Only Owner is required. The functions are
-// called on the goroutine that runs the round, and must not call the Provisioner.
+// called on the goroutine that runs the round, and must not call the Provisioner,
+// except for its Status.
 type Options struct {
 	// Owner is stored on every node and instance, so changing it abandons them.
 	Owner cloudprovider.Owner

@@ -31,29 +31,29 @@ const terminationPatience = 5 * time.Minute
 // these moves, any machine can be forgotten, and the caller can terminate any instance.
 // A move back follows a Node that registers anew, or a retirement that is called off.
 var phases = [...]struct {
-	name     string
+	name     Phase
 	next     []phase
 	deadline func(*machine, *view) clock.Instant
 }{
-	requested: {"requested", []phase{launched}, func(m *machine, _ *view) clock.Instant { return m.bornAt.Add(resendPeriod) }},
-	launched:  {"launched", []phase{overdue, registered, leaving}, (*machine).joinDeadline},
-	overdue:   {"overdue", []phase{registered, leaving}, nil},
-	registered: {"registered", []phase{unheld, leaving}, func(m *machine, v *view) clock.Instant {
+	requested: {PhaseRequested, []phase{launched}, func(m *machine, _ *view) clock.Instant { return m.bornAt.Add(resendPeriod) }},
+	launched:  {PhaseLaunched, []phase{overdue, registered, leaving}, (*machine).joinDeadline},
+	overdue:   {PhaseOverdue, []phase{registered, leaving}, nil},
+	registered: {PhaseRegistered, []phase{unheld, leaving}, func(m *machine, v *view) clock.Instant {
 		return m.registeredAt.Add(v.options.HoldTimeout)
 	}},
-	unheld: {"unheld", []phase{open, registered, leaving}, (*machine).joinDeadline},
-	open:   {"open", []phase{registered, leaving}, nil},
-	leaving: {"leaving", []phase{draining, launched, overdue, registered, unheld, open}, func(m *machine, v *view) clock.Instant {
+	unheld: {PhaseUnheld, []phase{open, registered, leaving}, (*machine).joinDeadline},
+	open:   {PhaseOpen, []phase{registered, leaving}, nil},
+	leaving: {PhaseLeaving, []phase{draining, launched, overdue, registered, unheld, open}, func(m *machine, v *view) clock.Instant {
 		return m.retirement.waitEnds(v.options)
 	}},
-	draining: {"draining", []phase{leaving, launched, overdue, registered, unheld, open}, func(m *machine, _ *view) clock.Instant {
+	draining: {PhaseDraining, []phase{leaving, launched, overdue, registered, unheld, open}, func(m *machine, _ *view) clock.Instant {
 		return m.retirement.graceEnds()
 	}},
-	terminated: {"terminated", []phase{draining}, func(m *machine, _ *view) clock.Instant { return m.terminatedAt.Add(terminationPatience) }},
-	forgotten:  {"forgotten", nil, nil},
+	terminated: {PhaseTerminated, []phase{draining}, func(m *machine, _ *view) clock.Instant { return m.terminatedAt.Add(terminationPatience) }},
+	forgotten:  {"Forgotten", nil, nil},
 }
 
-func (p phase) String() string { return phases[p].name }
+func (p phase) String() string { return string(phases[p].name) }
 
 // enter is the only way to change a machine's phase. A move that the table lacks is
 // made all the same, since it follows the facts, and reported as our fault.

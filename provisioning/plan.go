@@ -50,7 +50,7 @@ func (r *round) record(plan *packing.Plan) {
 	result.Plan = cmp.Or(result.Plan, plan)
 	result.Skipped, result.Unschedulable, result.Unmet = plan.Skipped, plan.Unschedulable, plan.Unmet
 	if len(plan.Nodes) > 0 {
-		r.out.emit(Event{Kind: EventPlanned, Message: fmt.Sprintf("planned %s at %s", counted(len(plan.Nodes), "node"), plan.Cost)})
+		r.out.emit(Event{Kind: EventPlanned, Price: plan.Cost, Message: fmt.Sprintf("planned %s at %s", counted(len(plan.Nodes), "node"), plan.Cost)})
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
@@ -15,13 +16,17 @@ import (
 )
 
 // Provisioner plans, launches, tracks and retires the nodes of one owner. It is
-// safe for concurrent use, and runs one call at a time.
+// safe for concurrent use, and runs one call at a time, but for [Provisioner.Status]
+// and [Provisioner.LowerBound].
 type Provisioner struct {
 	cloud        cloudprovider.CloudProvider
 	typeProvider instancetypes.InstanceTypeProvider
 	options      Options
-	// turn is a lock that a waiting call can give up on. It guards all that follows.
-	turn   chan struct{}
+	// Rounds leave these for those who ask, and who need no turn.
+	bulletin atomic.Pointer[bulletin]
+	bounds   bounds
+	// turn guards all that follows.
+	turn   turn
 	memory *memory
 	// These save work between rounds. They depend on the latest snapshot alone.
 	pods   *podindex.Index
@@ -39,10 +44,12 @@ func New(cloud cloudprovider.CloudProvider, instanceTypes instancetypes.Instance
 	if err := options.validate(); err != nil {
 		return nil, fmt.Errorf("provisioning: %w", err)
 	}
-	return &Provisioner{
-		cloud: cloud, typeProvider: instanceTypes, options: options.withDefaults(), turn: make(chan struct{}, 1),
+	p := &Provisioner{
+		cloud: cloud, typeProvider: instanceTypes, options: options.withDefaults(), turn: newTurn(), bounds: bounds{turn: newTurn()},
 		memory: newMemory(cloud), pods: &podindex.Index{}, images: &images{}, cache: &packing.Cache{},
-	}, nil
+	}
+	p.bulletin.Store(&bulletin{})
+	return p, nil
 }
 
 // Provision runs one round: it plans for the pending pods, launches, and says what
@@ -61,10 +68,10 @@ func (p *Provisioner) Provision(ctx context.Context, snapshot Snapshot) (Result,
 // As there, an error may come with a plan for what could be planned.
 // The plan's nodes share slices and point into the snapshot, so do not edit them.
 func (p *Provisioner) Plan(ctx context.Context, snapshot Snapshot) (*packing.Plan, error) {
-	if err := p.lock(ctx); err != nil {
+	if err := p.turn.take(ctx); err != nil {
 		return nil, err
 	}
-	defer p.unlock()
+	defer p.turn.release()
 	if p.memory.clock.Now == 0 {
 		// The wait after a restart runs from the first call, or previews alone would never end it.
 		p.memory.advance(cmp.Or(snapshot.Now, time.Now()))
@@ -93,35 +100,40 @@ func (p *Provisioner) Terminate(ctx context.Context, accepted []Termination) err
 	if len(accepted) == 0 {
 		return nil
 	}
-	if err := p.lock(ctx); err != nil {
+	if err := p.turn.take(ctx); err != nil {
 		return err
 	}
-	defer p.unlock()
+	defer p.turn.release()
 	ids := make([]string, len(accepted))
 	for i, termination := range accepted {
 		ids[i] = termination.ProviderID
 	}
-	out := &report{emit: p.options.publish}
+	v := &view{Clock: p.memory.clock, options: &p.options, pods: p.pods, types: p.memory.catalog}
+	out := &report{view: v, publish: p.options.publish}
 	err := p.cloud.Terminate(ctx, p.options.Owner, ids)
 	if err != nil {
 		out.errs = append(out.errs, fmt.Errorf("provisioning: %w", err))
 	}
 	p.memory.terminator.noteTerminations(p.memory.clock, out, p.memory.tracker, accepted, err)
+	p.bulletin.Store(p.bulletin.Load().afterTerminations(v, p.memory.tracker))
 	return errors.Join(out.errs...)
 }
 
 func (p *Provisioner) run(ctx context.Context, snapshot Snapshot, buy func(*round)) (Result, error) {
-	if err := p.lock(ctx); err != nil {
+	if err := p.turn.take(ctx); err != nil {
 		return Result{}, err
 	}
-	defer p.unlock()
+	defer p.turn.release()
 	r := p.observe(ctx, snapshot, p.memory, p.options.publish)
 	r.act(ctx, buy)
+	posted := r.bulletin()
+	p.bulletin.Store(posted)
+	p.bounds.pose(r.view, r.assignments, posted.machines)
 	return r.out.result, errors.Join(r.out.errs...)
 }
 
 // observe starts a round, and brings the given memory up to date with the cloud and the snapshot.
-func (p *Provisioner) observe(ctx context.Context, snapshot Snapshot, memory *memory, emit func(Event)) *round {
+func (p *Provisioner) observe(ctx context.Context, snapshot Snapshot, memory *memory, publish func(Event)) *round {
 	if snapshot.Now.IsZero() {
 		snapshot.Now = time.Now()
 	}
@@ -132,8 +144,9 @@ func (p *Provisioner) observe(ctx context.Context, snapshot Snapshot, memory *me
 	}
 	memory.advance(snapshot.Now)
 	now := memory.clock.Now
-	r := &round{memory: memory, cache: p.cache, out: &report{emit: emit, now: now, next: now.Add(idleInterval)}, waiting: newWaitlist()}
+	r := &round{memory: memory, cache: p.cache, waiting: newWaitlist()}
 	r.view = &view{Clock: memory.clock, options: &p.options, ownerID: p.options.Owner.ID(), pods: p.pods, images: p.images, types: memory.catalog}
+	r.out = &report{view: r.view, publish: publish, now: now, next: now.Add(idleInterval)}
 	r.view.read(snapshot, r.out)
 	p.edits.Remember(p.pods.All(), r.view.pending, r.view.cluster.Nodes)
 	p.images.update(r.view)
@@ -142,16 +155,21 @@ func (p *Provisioner) observe(ctx context.Context, snapshot Snapshot, memory *me
 	return r
 }
 
-func (p *Provisioner) lock(ctx context.Context) error {
+// turn is a lock that a waiting call can give up on.
+type turn chan struct{}
+
+func newTurn() turn { return make(turn, 1) }
+
+func (t turn) take(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	select {
-	case p.turn <- struct{}{}:
+	case t <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (p *Provisioner) unlock() { <-p.turn }
+func (t turn) release() { <-t }

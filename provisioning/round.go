@@ -137,7 +137,8 @@ func (r *round) scheduleNext() {
 type report struct {
 	result    Result
 	errs      []error
-	emit      func(Event)
+	view      *view
+	publish   func(Event)
 	now, next clock.Instant
 }
 
@@ -153,8 +154,13 @@ func (r *report) wakeAt(at clock.Instant) {
 	}
 }
 
+func (r *report) emit(event Event) {
+	event.Time = r.view.Time()
+	r.publish(event)
+}
+
 func (r *report) emitFor(m *machine, kind EventKind, reason packing.DisruptionReason, message string) {
-	r.emit(Event{Kind: kind, Reason: string(reason), Message: message, Pool: m.pool, ProviderID: m.id, Node: m.node})
+	r.emit(m.event(r.view, kind, reason, message))
 }
 
 func counted(count int, noun string) string {

@@ -34,6 +34,8 @@ var (
 // scaler knows when to decide on scale-down, and what earlier decisions have taught.
 type scaler struct {
 	decidedAt clock.Instant
+	// kept is what the latest decision said of the nodes that stay.
+	kept []packing.KeptNode
 	// yielded is true when the decision that is due has given way to bindings once.
 	yielded bool
 	// moved has the controllers whose pods a consolidation has evicted.
@@ -150,7 +152,7 @@ func (r *round) scaleDown(ctx context.Context) {
 		out.fail("decide on scale-down", err)
 		return
 	}
-	out.result.Kept = decision.Kept
+	out.result.Kept, r.scaler.kept = decision.Kept, decision.Kept
 	r.steering.follow(v, r.tracker, decision.Kept, r.outlook.arrivedAt)
 	proposals, admits := decision.Proposals, r.joining.gate()
 	if v.blind {

@@ -45,6 +45,8 @@ type retirement struct {
 	// record is what the Nodes show. since and drainingSince are its times on our clock.
 	record               stored.Departure
 	since, drainingSince clock.Instant
+	// cause is in words. After a restart it is lost.
+	cause string
 	// proposal is what scale-down proposed. After a restart it is lost.
 	proposal     *packing.Proposal
 	replacements []*machine
@@ -119,6 +121,7 @@ func partyOf(fleet *tracker, r *retirement) party {
 }
 
 func (p party) begin(out *report, cause string) {
+	p.cause = cause
 	for _, m := range p.members {
 		m.retirement = p.retirement
 		m.enter(leaving, out)

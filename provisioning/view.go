@@ -74,6 +74,8 @@ func (v *view) read(snapshot Snapshot, out *report) {
 		dropNil("StorageClasses", &c.StorageClasses), dropNil("CSINodes", &c.CSINodes), dropNil("LimitRanges", &c.LimitRanges),
 		dropNil("RuntimeClasses", &c.RuntimeClasses), dropNil("PriorityClasses", &c.PriorityClasses),
 		dropNil("PodDisruptionBudgets", &c.PodDisruptionBudgets),
+		dropNil("ResourceClaims", &c.ResourceClaims), dropNil("ResourceClaimTemplates", &c.ResourceClaimTemplates),
+		dropNil("ResourceSlices", &c.ResourceSlices), dropNil("DeviceClasses", &c.DeviceClasses),
 	)
 	if err != nil {
 		out.fail("snapshot", err)
