@@ -1,0 +1,102 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/fleetpack/fleetpack/amis"
+	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/packing"
+	"github.com/fleetpack/fleetpack/provisioning/manifests"
+)
+
+// Config is what the caller wants of the cluster. The Operator keeps it and compares
+// the next with it, so return new values instead of editing these.
+type Config struct {
+	// Pools must be complete, since the nodes of a pool that is left out are given back.
+	Pools []packing.Pool
+	// NoPoolsConfirmed says that an empty Pools is meant. Without it, that is taken for
+	// a mistake, and leads to one termination in five minutes at most.
+	NoPoolsConfirmed bool
+	// NodeClasses go to the cloud's SetNodeClasses whenever they change. If they are
+	// always empty, the cloud keeps the classes that it was made with.
+	NodeClasses []amis.NodeClass
+	// Overrides change the cloud's prices and capacities, as [instancetypes.WithOverrides] does.
+	Overrides []instancetypes.Override
+	// Templates and Ensure are those of [provisioning.Snapshot]: headroom, and nodes without pods.
+	Templates []packing.PodTemplate
+	Ensure    []packing.NodeRequest
+}
+
+// FromManifests returns an [Options.Config] that always gives the set's NodePools,
+// EC2NodeClasses, NodeOverlays and CapacityBuffers. Showing its warnings is left to the caller.
+func FromManifests(set *manifests.Set) func(context.Context) (Config, error) {
+	return func(context.Context) (Config, error) {
+		if set == nil || len(set.Pools) == 0 {
+			return Config{}, errors.New("the manifests have no NodePool")
+		}
+		return Config{Pools: set.Pools, NodeClasses: set.NodeClasses, Overrides: set.Overrides, Templates: set.Templates}, nil
+	}
+}
+
+// configured keeps the last good Config, and the cloud in step with it. It provides
+// the cloud's instance types as that Config's overrides change them.
+type configured struct {
+	read  func(context.Context) (Config, error)
+	cloud Cloud
+	// changed is signalled by the first Config, and by each with other classes.
+	changed signal
+
+	// current is nil until there has been a good Config.
+	current *Config
+	types   instancetypes.InstanceTypeProvider
+	// refusal is the cloud's answer to the current classes.
+	refusal error
+}
+
+// refresh reads the Config again. Whether or not it fails, current is the one to use.
+func (c *configured) refresh(ctx context.Context) error {
+	next, err := c.read(ctx)
+	if err == nil {
+		err = c.apply(next)
+	}
+	if err := errors.Join(err, c.refusal); err != nil {
+		return fmt.Errorf("config: %w", err)
+	}
+	return nil
+}
+
+func (c *configured) apply(next Config) error {
+	var last Config
+	if c.current != nil {
+		last = *c.current
+	}
+	setter, settable := c.cloud.(interface{ SetNodeClasses([]amis.NodeClass) error })
+	if len(next.NodeClasses) > 0 && !settable {
+		return fmt.Errorf("it has NodeClasses, but the cloud (%T) has no method SetNodeClasses", c.cloud)
+	}
+	if !same(last.Overrides, next.Overrides) {
+		types, err := instancetypes.WithOverrides(c.cloud, next.Overrides...)
+		if err != nil {
+			return err
+		}
+		c.types = types
+	}
+	otherClasses := !same(last.NodeClasses, next.NodeClasses)
+	if otherClasses {
+		c.refusal = setter.SetNodeClasses(next.NodeClasses) // A bad class stays as it was, and the others take effect.
+	}
+	if otherClasses || c.current == nil {
+		c.changed.raise()
+	}
+	c.current = &next
+	return nil
+}
+
+func same[T any](a, b []T) bool { return len(a)+len(b) == 0 || reflect.DeepEqual(a, b) }
+
+func (c *configured) InstanceTypes(ctx context.Context, nodeClass string) ([]instancetypes.InstanceType, error) {
+	return c.types.InstanceTypes(ctx, nodeClass)
+}

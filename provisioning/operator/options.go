@@ -1,0 +1,99 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/fleetpack/fleetpack/cloudprovider"
+	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/packing"
+	"github.com/fleetpack/fleetpack/provisioning"
+)
+
+// Cloud sells instance types and runs instances. The AWS provider and the fake are both one.
+//
+// Three more methods of the AWS provider are called on any Cloud that has them, so a
+// wrapper should pass them on: SetNodeClasses when [Config.NodeClasses] changes, and
+// under [Add], Preflight after that and DeleteUnusedLaunchTemplates each hour.
+type Cloud interface {
+	cloudprovider.CloudProvider
+	instancetypes.InstanceTypeProvider
+}
+
+// Options configure an [Operator]. Provisioning.Owner and Config are required.
+//
+// The functions here and in Provisioning are called in the round, one at a time. They
+// must not change what they are given. Pods and nodes come trimmed: they lack managed
+// fields and a node's images, and their containers lack commands, arguments,
+// environments, mounts, probes, hooks and security contexts.
+type Options struct {
+	// Provisioning configures the Provisioner. Start from [Recommended].
+	Provisioning provisioning.Options
+	// Config is called before each round, so it should read from memory or a cache.
+	// After an error the last good Config stands. No round runs before the first.
+	Config func(context.Context) (Config, error)
+	// Watch has one empty object of each kind that Config reads. A change to any object
+	// of these kinds starts a round. They are watched through the manager's cache.
+	Watch []client.Object
+	// Interruptions, if set, is read for notices: the AWS provider, once it has a queue.
+	Interruptions cloudprovider.InterruptionSource
+
+	// DeviceClaims plans pods that have ResourceClaims.
+	DeviceClaims bool
+
+	// VetoLaunch, if set, is asked about each new node of a plan, in order. An error keeps
+	// the node from being launched, and its pods wait with [ReasonVetoed] and the error's
+	// text. Later rounds ask again. A fallback is then a new plan in the next round.
+	//
+	// It is not asked about the replacements that scale-down launches. To keep a node
+	// from being replaced or drained, use Provisioning.KeepNode.
+	VetoLaunch func(ctx context.Context, plan *packing.Plan, node packing.Node) error
+	// VetoTermination, if set, is asked before each instance is ended. An error keeps the
+	// instance, drained and paid for, until a later round gets nil.
+	VetoTermination func(context.Context, provisioning.Termination) error
+
+	// BatchIdle and BatchMax hold new pending pods back until none has come for BatchIdle,
+	// or the first has waited for BatchMax. Zero means 1 and 10 seconds. If either is
+	// negative, no pod waits.
+	BatchIdle, BatchMax time.Duration
+
+	// Metrics takes the operator's metrics. Nil means controller-runtime's registry
+	// under [Add], and none under [New].
+	Metrics prometheus.Registerer
+	// Now is the clock of the rounds, for a test that skips ahead. Nil means time.Now.
+	Now func() time.Time
+}
+
+// Recommended returns options for the named cluster, with hand-over and scale-down on.
+func Recommended(cluster string) provisioning.Options {
+	return provisioning.Options{Owner: cloudprovider.Owner{Cluster: cluster}, HandOver: true, ScaleDown: &packing.ScaleDownOptions{}}
+}
+
+func (o Options) validate() error {
+	if o.Config == nil {
+		return errors.New("option Config is nil: it must return the pools")
+	}
+	for i, object := range o.Watch {
+		if object == nil {
+			return fmt.Errorf("option Watch[%d] is nil", i)
+		}
+	}
+	return nil
+}
+
+func (o Options) withDefaults() Options {
+	o.BatchIdle = cmp.Or(o.BatchIdle, time.Second)
+	o.BatchMax = cmp.Or(o.BatchMax, 10*time.Second)
+	o.Provisioning.Logger = cmp.Or(o.Provisioning.Logger, slog.New(slog.DiscardHandler))
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	return o
+}
