@@ -62,3 +62,13 @@ func (c *Cloud) Acknowledge(ctx context.Context, handled []cloudprovider.Interru
 	})
 	return err
 }
+
+// PendingNotices counts the notices that have not been acknowledged. It does not wait,
+// and is not a recorded call.
+func (c *Cloud) PendingNotices() int {
+	now := c.now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.keepTime(now)
+	return len(c.notices)
+}

@@ -85,6 +85,18 @@ func (a *Account) Machines() []Machine {
 	return machines
 }
 
+// Hosts is [Account.Machines] with today's prices, for package fakecluster.
+func (a *Account) Hosts() []fake.Host {
+	machines := a.Machines()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return lo.Map(machines, func(m Machine, _ int) fake.Host {
+		i := m.Instance
+		offering, _ := a.market.offering(i.InstanceType, i.Zone, i.CapacityType, osOf(a.instances.byID[i.ID].image))
+		return fake.Host{Machine: m.Machine, Price: offering.Price, BootError: m.BootError}
+	})
+}
+
 func (a *Account) boot(i *instance) *boot {
 	key := bootKey{i.place.InstanceType, *i.ImageId, i.place.NodeClass}
 	if cached := i.template.boots[key]; cached != nil {

@@ -92,6 +92,15 @@ func (a *Account) Messages() []string {
 	return lo.Map(a.queue.messages, func(m *message, _ int) string { return m.body })
 }
 
+// PendingNotices counts the messages that a receive would get now. It does not wait,
+// and is not a recorded call.
+func (a *Account) PendingNotices() int {
+	now := a.now()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return lo.CountBy(a.queue.messages, func(m *message) bool { return !now.Before(m.hiddenUntil) })
+}
+
 // afterLongPoll waits a little for a message, outside the lock, if the request asks to.
 func afterLongPoll(receive operation) operation {
 	return func(ctx context.Context, a *Account, x *exchange) ([]byte, error) {
