@@ -2,23 +2,21 @@ package provisioning_test
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	resourcehelper "k8s.io/component-helpers/resource"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/fake"
+	"github.com/fleetpack/fleetpack/fake/fakecluster"
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning"
@@ -69,10 +67,11 @@ func onDemandPool(name string) packing.Pool {
 	return packing.Pool{Name: name, NodeClass: "linux", Requirements: instancetypes.Requirements{only(instancetypes.LabelCapacityType, "on-demand")}}
 }
 
-// world is a cluster in memory, with just enough of kubelets, a scheduler and
-// controllers. It fails the test if a node is overfull or loses a running pod.
+// world is a fake cluster whose rounds, clock and objects a test handles one by one.
+// It fails the test if a node is overfull or loses a running pod.
 type world struct {
 	t       testing.TB
+	cluster fakecluster.Cluster
 	now     time.Time
 	cloud   *fake.Cloud
 	options provisioning.Options
@@ -106,6 +105,7 @@ func newWorldOf(t testing.TB, options provisioning.Options, types map[string][]i
 	w.cloud, err = fake.NewCloud(fake.Options{InstanceTypes: types, Now: func() time.Time { return w.now }})
 	require.NoError(t, err)
 	w.boot = func(m fake.Machine) *corev1.Node { return m.Node(fake.Ready, w.now) }
+	w.cluster.Cloud, w.cluster.Kubelet = w.cloud, w.register
 	w.snapshot = provisioning.Snapshot{Pools: []packing.Pool{onDemandPool("general")}, EmptyConfirmed: true}
 	options.Owner, options.FirstStart = owner(), true
 	options.OnEvent = func(event provisioning.Event) { w.events = append(w.events, event) }
@@ -181,35 +181,55 @@ func (w *world) until(done func(provisioning.Result) bool) provisioning.Result {
 
 func (w *world) lost() bool { return w.drop != nil && w.drop() }
 
+// inCluster lends the fake cluster the world's objects and time. Budgets stay as the test wrote them.
+func (w *world) inCluster(do func(*fakecluster.Cluster)) {
+	c := &w.cluster
+	c.Cluster, c.Start = w.view().Cluster, w.now
+	c.PodDisruptionBudgets = nil
+	do(c)
+	w.pods, w.nodes, w.evictions = c.Pods, c.Nodes, c.Evictions()
+}
+
+// work registers new machines, and schedules pods.
+func (w *world) work() { w.inCluster(func(c *fakecluster.Cluster) { c.Advance(0) }) }
+
+func (w *world) register(machine fake.Machine) *corev1.Node {
+	node := w.boot(machine)
+	if node == nil || w.registered[node.Name] {
+		return nil
+	}
+	w.registered[node.Name] = true
+	return node
+}
+
+func (w *world) apply(actions provisioning.Actions) {
+	w.t.Helper()
+	w.inCluster(func(c *fakecluster.Cluster) { require.NoError(w.t, c.Apply(actions)) })
+}
+
 func (w *world) carryOut(actions provisioning.Actions) {
 	w.t.Helper()
-	for _, update := range actions.UpdateNodes {
-		if i := slices.Index(w.nodes, update.Old); i >= 0 && !w.lost() {
-			w.nodes[i] = update.New
+	w.apply(provisioning.Actions{UpdateNodes: unless(w.lost, actions.UpdateNodes)})
+	bindings := unless(w.lost, actions.Bind)
+	for _, binding := range bindings {
+		if slices.Contains(w.pods, binding.Pod) {
+			require.True(w.t, tainted(w.node(binding.NodeName), provisioning.TaintHolding), "bound to a node that is not held")
 		}
 	}
-	for _, binding := range actions.Bind {
-		if i := slices.Index(w.pods, binding.Pod); i >= 0 && !w.lost() {
-			node := w.node(binding.NodeName)
-			require.True(w.t, tainted(node, provisioning.TaintHolding), "bound to a node that is not held")
-			require.True(w.t, w.fits(binding.Pod, node), "pod %s does not fit on %s", binding.Pod.Name, node.Name)
-			w.pods[i] = fake.Bind(binding.Pod, node.Name)
-		}
-	}
+	w.apply(provisioning.Actions{Bind: bindings})
 	for _, pod := range actions.Evict {
 		if (w.budgeted == nil || !w.budgeted(pod)) && !w.lost() {
-			w.recreate(pod)
+			w.apply(provisioning.Actions{Evict: []*corev1.Pod{pod}})
 		}
 	}
-	for _, pod := range actions.DeletePods {
-		w.recreate(pod)
-	}
+	w.apply(provisioning.Actions{DeletePods: actions.DeletePods})
 	w.terminate(actions.Terminate)
-	for _, node := range actions.DeleteNodes {
-		if !w.lost() {
-			w.deleteNode(node.Name)
-		}
-	}
+	w.apply(provisioning.Actions{DeleteNodes: unless(w.lost, actions.DeleteNodes)})
+}
+
+// unless asks for each action whether to leave it out.
+func unless[T any](lost func() bool, actions []T) []T {
+	return lo.Reject(actions, func(T, int) bool { return lost() })
 }
 
 func (w *world) terminate(proposals []provisioning.Termination) {
@@ -219,7 +239,10 @@ func (w *world) terminate(proposals []provisioning.Termination) {
 	for _, proposal := range proposals {
 		for _, node := range w.nodes {
 			if node.Spec.ProviderID == proposal.ProviderID && !w.forced {
-				require.Empty(w.t, w.podsOn(node.Name), "terminated a node that runs pods")
+				// A kubelet that cannot be reached never confirms the end of an evicted pod.
+				silent := node.Status.Conditions[0].Status == corev1.ConditionUnknown
+				left := lo.Reject(w.podsOn(node.Name), func(pod *corev1.Pod, _ int) bool { return silent && pod.DeletionTimestamp != nil })
+				require.Empty(w.t, left, "terminated a node that runs pods")
 			}
 		}
 	}
@@ -229,84 +252,11 @@ func (w *world) terminate(proposals []provisioning.Termination) {
 }
 
 func (w *world) deleteNode(name string) {
-	w.nodes = slices.DeleteFunc(w.nodes, func(node *corev1.Node) bool { return node.Name == name })
-	for _, pod := range w.podsOn(name) {
-		w.recreate(pod)
-	}
-}
-
-// recreate replaces a pod as its controller would.
-func (w *world) recreate(pod *corev1.Pod) {
-	i := slices.Index(w.pods, pod)
-	if i < 0 {
-		return
-	}
-	w.serial++
-	w.evictions++
-	successor := pod.DeepCopy()
-	successor.Name = fmt.Sprintf("%s-r%d", pod.Labels["app"], w.serial)
-	successor.UID, successor.CreationTimestamp = types.UID(successor.Name), metav1.NewTime(w.now)
-	successor.Spec.NodeName, successor.Status = "", fake.Workload{}.Pods(1)[0].Status
-	w.pods[i] = successor
-}
-
-// work registers new machines, and schedules pods on the emptiest node that fits.
-func (w *world) work() {
-	alive := map[string]bool{}
-	for _, machine := range w.cloud.Machines() {
-		alive[machine.Instance.ProviderID] = true
-		if node := w.boot(machine); node != nil && !w.registered[node.Name] {
-			node.CreationTimestamp = metav1.NewTime(w.now)
-			w.registered[node.Name], w.nodes = true, append(w.nodes, node)
-		}
-	}
-	for _, node := range w.nodes {
-		if w.registered[node.Name] && !alive[node.Spec.ProviderID] && node.Status.Conditions[0].Status == corev1.ConditionTrue {
-			w.edit(node.Name, func(node *corev1.Node) { setReady(node, corev1.ConditionUnknown, w.now) })
-		}
-	}
-	for i, pod := range w.pods {
-		if pod.Spec.NodeName != "" {
-			continue
-		}
-		var best *corev1.Node
-		for _, node := range w.nodes {
-			if admits(node, pod) && w.fits(pod, node) && (best == nil || len(w.podsOn(node.Name)) < len(w.podsOn(best.Name))) {
-				best = node
-			}
-		}
-		if best != nil {
-			w.pods[i] = fake.Bind(pod, best.Name)
-		}
-	}
+	w.apply(provisioning.Actions{DeleteNodes: []*corev1.Node{w.node(name)}})
 }
 
 func setReady(node *corev1.Node, status corev1.ConditionStatus, at time.Time) {
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status, LastTransitionTime: metav1.NewTime(at)}}
-}
-
-func admits(node *corev1.Node, pod *corev1.Pod) bool {
-	for _, taint := range node.Spec.Taints {
-		if !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == "" || t.Key == taint.Key }) {
-			return false
-		}
-	}
-	return node.Status.Conditions[0].Status == corev1.ConditionTrue
-}
-
-func (w *world) fits(pod *corev1.Pod, node *corev1.Node) bool {
-	free := node.Status.Allocatable.DeepCopy()
-	for _, other := range append(w.podsOn(node.Name), pod) {
-		for name, amount := range resourcehelper.PodRequests(other, resourcehelper.PodResourcesOptions{}) {
-			left := free[name]
-			if left.Sub(amount); left.Sign() < 0 {
-				return false
-			}
-			free[name] = left
-		}
-	}
-	matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
-	return matches
 }
 
 func (w *world) podsOn(name string) (pods []*corev1.Pod) {
@@ -356,16 +306,7 @@ func (w *world) bought() int {
 	return len(ids)
 }
 
-func (w *world) bill() (bill instancetypes.Price) {
-	for _, machine := range w.cloud.Machines() {
-		for _, offering := range machine.InstanceType.Offerings {
-			if offering.Zone == machine.Instance.Zone && offering.CapacityType == machine.Instance.CapacityType {
-				bill += offering.Price
-			}
-		}
-	}
-	return bill
-}
+func (w *world) bill() instancetypes.Price { return w.cluster.Bill() }
 
 func (w *world) eventsOf(kind provisioning.EventKind) []provisioning.Event {
 	return slices.DeleteFunc(slices.Clone(w.events), func(event provisioning.Event) bool { return event.Kind != kind })
