@@ -36,6 +36,9 @@ type Snapshot struct {
 	// release nodes, lower Count and keep the entry until they are gone. The nodes
 	// of a key that is left out stay. Other requirements need another key.
 	Ensure []packing.NodeRequest
+	// ProvisioningRequests ask for room for pods that are yet to be made. Pass all that
+	// exist, in every round, and carry out [Actions.UpdateRequests].
+	ProvisioningRequests []ProvisioningRequest
 	// Interruptions are the notices that came since the last round. Acknowledge
 	// them once the round's actions are carried out.
 	Interruptions []cloudprovider.Interruption
@@ -108,10 +111,12 @@ type Actions struct {
 	Terminate []Termination
 	// DeleteNodes lists Nodes whose instance is gone.
 	DeleteNodes []*corev1.Node
+	// UpdateRequests sets the conditions of [Snapshot.ProvisioningRequests].
+	UpdateRequests []RequestUpdate
 }
 
 func (a Actions) count() int {
-	return len(a.UpdateNodes) + len(a.Bind) + len(a.Evict) + len(a.DeletePods) + len(a.Terminate) + len(a.DeleteNodes)
+	return len(a.UpdateNodes) + len(a.Bind) + len(a.Evict) + len(a.DeletePods) + len(a.Terminate) + len(a.DeleteNodes) + len(a.UpdateRequests)
 }
 
 // NodeUpdate changes a Node's labels, annotations and taints. Send it as a patch
