@@ -3,17 +3,19 @@ package fake
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
-	"slices"
+
+	"github.com/samber/lo"
 
 	"github.com/fleetpack/fleetpack/amis"
+	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/instancetypes"
 )
 
 // SetNodeClasses replaces the node classes, as the AWS provider's method does. A
-// class that is not valid, or is given twice, stays as it was, and the error names
-// it. The others take effect.
+// class that is not valid, or is given twice, stays as it was, and the error joins
+// one for each, of the kind cloudprovider.ErrConfiguration. The others take effect, and
+// those that are not given are removed.
 //
 // Instances drift when their class's settings change. The cloud finds nothing
 // with selectors, so it takes any change to those of images, subnets or security
@@ -27,26 +29,23 @@ func (c *Cloud) SetNodeClasses(nodeClasses []amis.NodeClass) error {
 	if err != nil {
 		return fmt.Errorf("fake cloud: %w", err)
 	}
-	given := map[string]int{}
-	for _, spec := range nodeClasses {
-		given[spec.Name]++
-	}
+	var names []string
 	var errs []error
 	accepted := map[string]acceptedClass{}
-	for _, spec := range nodeClasses {
-		source, err := classTypes(catalog, []amis.NodeClass{spec})
-		if given[spec.Name] > 1 {
+	for _, namesakes := range lo.PartitionBy(nodeClasses, func(spec amis.NodeClass) string { return spec.Name }) {
+		spec := namesakes[0]
+		source, err := classTypes(catalog, namesakes[:1])
+		if len(namesakes) > 1 {
 			err = fmt.Errorf("node class %q is given twice", spec.Name)
 		}
-		if errs = append(errs, err); err == nil {
+		if names = append(names, spec.Name); err != nil {
+			errs = append(errs, fmt.Errorf("fake cloud: %w: %w", cloudprovider.ErrConfiguration, err))
+		} else {
 			accepted[spec.Name] = acceptedClass{spec, source}
 		}
 	}
-	c.change(func() { errs = append(errs, c.replaceClasses(slices.Sorted(maps.Keys(given)), accepted)) })
-	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("fake cloud: %w", err)
-	}
-	return nil
+	c.change(func() { errs = append(errs, c.replaceClasses(names, accepted)) })
+	return errors.Join(errs...)
 }
 
 type acceptedClass struct {

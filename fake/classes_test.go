@@ -1,6 +1,7 @@
 package fake_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/fleetpack/fleetpack/amis"
+	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/fake"
 	"github.com/fleetpack/fleetpack/instancetypes"
 )
@@ -35,6 +37,8 @@ func TestSetNodeClasses(t *testing.T) {
 	err := r.SetNodeClasses([]amis.NodeClass{{Name: "default", Kubelet: dense}, {Name: "other", Family: "Plan9", Kubelet: dense}, {Name: "twice"}, {Name: "twice"}})
 	require.ErrorContains(t, err, `node class "other": Family`)
 	require.ErrorContains(t, err, `node class "twice" is given twice`)
+	require.ErrorIs(t, err, cloudprovider.ErrConfiguration)
+	assert.Equal(t, 1, strings.Count(err.Error(), "is given twice"))
 	assert.Equal(t, []instancetypes.Aspect{instancetypes.AspectSettings}, drift())
 	assert.Equal(t, 77, r.types("default")[0].Kubelet.MaxPods)
 	assert.Equal(t, 29, r.types("other")[0].Kubelet.MaxPods)

@@ -86,8 +86,8 @@ func (s *Subject) rules() []rule {
 }
 
 // Check tests the subject against each rule of the contract in turn. It returns
-// nil, or a joined error with one entry for each rule that was broken. Even when
-// ctx ends, it first tries for up to a minute to terminate what it launched.
+// nil, or a joined error with one entry for each rule that was broken, also by a
+// panic. Even when ctx ends, it first tries for up to a minute to terminate what it launched.
 func Check(ctx context.Context, subject Subject) error {
 	if subject.InstanceTypes == nil {
 		subject.InstanceTypes, _ = subject.Provider.(instancetypes.InstanceTypeProvider)
@@ -114,7 +114,9 @@ func Check(ctx context.Context, subject Subject) error {
 		if r.applies {
 			t := newTrial(&subject, types)
 			if err := cmp.Or(r.check(t, ctx), t.cleanUp(ctx)); err != nil {
-				broken = append(broken, fmt.Errorf("%s: %w", r.name, err))
+				if broken = append(broken, fmt.Errorf("%s: %w", r.name, err)); errors.Is(err, errFlattened) {
+					break
+				}
 			}
 		}
 	}

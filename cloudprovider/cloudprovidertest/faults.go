@@ -46,6 +46,9 @@ func (t *trial) loseReplyThen(ctx context.Context, between func() error) error {
 	result, err := t.provider.Launch(ctx, request)
 	t.Heal()
 	t.remember(t.owner, result.Instances)
+	if errors.Is(err, errPanic) {
+		return err
+	}
 	// A provider may find the instances some other way, but must not deny them.
 	if isFinal(err) && len(result.Instances) < request.Count {
 		return fmt.Errorf("the launch took effect, but its outcome is final with %d of %d instances", len(result.Instances), request.Count)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
@@ -78,8 +79,11 @@ func (t *trial) invalidRequests(ctx context.Context) error {
 		spoil.apply(&request)
 		result, err := t.provider.Launch(ctx, request)
 		t.remember(t.owner, result.Instances)
+		if !isFinal(err) && strings.Contains(err.Error(), request.Validate().Error()) {
+			return fmt.Errorf("%w: %w", errFlattened, err)
+		}
 		if !isFinal(err) || !errors.Is(err, cloudprovider.ErrConfiguration) {
-			return fmt.Errorf("a request with %s needs the Failure that its Validate method returns, wrapped with %%w if at all, and got: %v", spoil.name, err) //nolint:errorlint // It may be nil.
+			return fmt.Errorf("a request with %s needs the Failure that its Validate method returns, and got: %v", spoil.name, err) //nolint:errorlint // It may be nil.
 		}
 	}
 	return t.expectOnly(ctx, nil)
@@ -114,6 +118,9 @@ func (t *trial) concurrentSends(ctx context.Context) error {
 		return err
 	}
 	for i, result := range results {
+		if errors.Is(errs[i], errPanic) {
+			return errs[i]
+		}
 		if isFinal(errs[i]) && !slices.Equal(providerIDs(result.Instances), providerIDs(launched)) {
 			return fmt.Errorf("one final outcome has %v, and another %v", providerIDs(result.Instances), providerIDs(launched))
 		}

@@ -31,7 +31,7 @@ type trial struct {
 func newTrial(subject *Subject, types []instancetypes.InstanceType) *trial {
 	name := "check-" + strings.ToLower(rand.Text()[:10])
 	return &trial{
-		Subject: subject, provider: subject.Provider, types: types, started: map[cloudprovider.Owner][]string{},
+		Subject: subject, provider: guarded{subject.Provider}, types: types, started: map[cloudprovider.Owner][]string{},
 		owner: cloudprovider.Owner{Cluster: subject.Cluster, Installation: name},
 		// One name starts with the other, to catch a match by prefix.
 		stranger: cloudprovider.Owner{Cluster: subject.Cluster, Installation: name + "-2"},
@@ -54,7 +54,7 @@ func (t *trial) eventually(ctx context.Context, try func() (again bool, err erro
 	for waits := 0; ; waits++ {
 		again, err := try()
 		switch {
-		case err == nil || !again:
+		case err == nil || !again || errors.Is(err, errPanic):
 			return err
 		case ctx.Err() != nil:
 			return fmt.Errorf("%w, and then %w", err, ctx.Err())
@@ -190,7 +190,7 @@ func (t *trial) restartProvider() error {
 	if err != nil {
 		return fmt.Errorf("restart: %w", err)
 	}
-	t.provider = restarted
+	t.provider = guarded{restarted}
 	return nil
 }
 

@@ -1,10 +1,13 @@
 package fakeaws_test
 
 import (
+	"context"
+	"fmt"
 	"math"
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +32,31 @@ func (r *rig) provider(classes ...amis.NodeClass) *awsprovider.Provider {
 }
 
 func TestProviderKeepsTheContractOverTheAccount(t *testing.T) {
+	checkContract(t, func(provider cloudprovider.CloudProvider) cloudprovider.CloudProvider { return provider })
+}
+
+// annotating hides all but the three methods, and wraps the errors of two.
+type annotating struct {
+	cloudprovider.CloudProvider
+	annotate func(error) error
+}
+
+func (a annotating) Launch(ctx context.Context, request cloudprovider.LaunchRequest) (cloudprovider.LaunchResult, error) {
+	result, err := a.CloudProvider.Launch(ctx, request)
+	return result, a.annotate(err)
+}
+
+func (a annotating) Terminate(ctx context.Context, owner cloudprovider.Owner, ids []string) error {
+	return a.annotate(a.CloudProvider.Terminate(ctx, owner, ids))
+}
+
+func TestAWrappedProviderKeepsTheContract(t *testing.T) {
+	checkContract(t, func(provider cloudprovider.CloudProvider) cloudprovider.CloudProvider {
+		return annotating{provider, func(err error) error { return lo.Ternary(err == nil, nil, fmt.Errorf("aws: %w", err)) }}
+	})
+}
+
+func checkContract(t *testing.T, wrap func(cloudprovider.CloudProvider) cloudprovider.CloudProvider) {
 	r := newRig(t, fakeaws.Options{})
 	class := r.NodeClass("default", "")
 	provider := r.provider(class)
@@ -38,9 +66,9 @@ func TestProviderKeepsTheContractOverTheAccount(t *testing.T) {
 	}
 	heal()
 	require.NoError(t, cloudprovidertest.Check(t.Context(), cloudprovidertest.Subject{
-		Provider: provider, InstanceTypes: provider, NodeClass: "default", Cluster: "fake",
+		Provider: wrap(provider), InstanceTypes: provider, NodeClass: "default", Cluster: "fake",
 		Wait:        func() { r.advance(30 * time.Second) },
-		Restart:     func() (cloudprovider.CloudProvider, error) { return r.provider(class), nil },
+		Restart:     func() (cloudprovider.CloudProvider, error) { return wrap(r.provider(class)), nil },
 		LoseReplies: func() { r.LoseReply(fakeaws.CreateFleet) }, NoCapacity: r.NoCapacity, LimitCapacity: r.LimitCapacity, Heal: heal,
 		Interruptions: provider, Interrupt: r.Interrupt,
 	}))
