@@ -50,7 +50,7 @@ func (in *Input) check() error {
 		}
 	}
 	return errors.Join(
-		in.Options.check(), checkRequests(in.NodeRequests), checkLaunching(in.Launching),
+		in.Options.check(), in.checkGangs(), checkRequests(in.NodeRequests), checkLaunching(in.Launching),
 		noNil("Pods", c.Pods), noNil("Nodes", c.Nodes), noNil("DaemonSets", c.DaemonSets), noNil("Namespaces", c.Namespaces),
 		noNil("PersistentVolumes", c.PersistentVolumes), noNil("PersistentVolumeClaims", c.PersistentVolumeClaims),
 		noNil("StorageClasses", c.StorageClasses), noNil("CSINodes", c.CSINodes), noNil("LimitRanges", c.LimitRanges),

@@ -10,6 +10,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -27,6 +28,8 @@ type Input struct {
 	Templates []PodTemplate
 	// NodeRequests ask for new nodes, whether or not pods need them.
 	NodeRequests []NodeRequest
+	// Gangs declares gangs, beside those that the pods name themselves.
+	Gangs []Gang
 
 	// Launching lists the nodes that are bought but not yet ready. They count as
 	// capacity, and against their pools' limits.
@@ -70,6 +73,8 @@ type Unavailability struct {
 	NodeClass string
 	// Requirements select offerings by the labels that their nodes would have.
 	Requirements instancetypes.Requirements
+	// Gang, if set, is the only one that must not buy them, as when there are too few for all its pods.
+	Gang types.NamespacedName
 	// Code and Message become the [Miss] of a pod that waits for such an offering. The
 	// message completes a count of types. They default to those of a shortage.
 	Code    ReasonCode
@@ -101,6 +106,11 @@ type Cluster struct {
 	LimitRanges     []*corev1.LimitRange
 	RuntimeClasses  []*nodev1.RuntimeClass
 	PriorityClasses []*schedulingv1.PriorityClass
+
+	// PodGroups give the sizes of the gangs that pods name: Workloads and PodGroups of scheduling.k8s.io,
+	// and PodGroups of scheduling.x-k8s.io and scheduling.volcano.sh, in any version. A pod
+	// whose group is not here is planned alone.
+	PodGroups []*unstructured.Unstructured
 
 	// PodDisruptionBudgets matter only when nodes are given back.
 	PodDisruptionBudgets []*policyv1.PodDisruptionBudget

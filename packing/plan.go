@@ -2,6 +2,7 @@ package packing
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
 )
@@ -19,6 +20,8 @@ type Plan struct {
 	Unschedulable []LeftOut
 	// Unmet lists the node requests that were not met in full.
 	Unmet []UnmetRequest
+	// Gangs lists the gangs that have pods in Nodes or Existing, the most urgent first.
+	Gangs []PlannedGang
 
 	// Order lists the pods of Nodes and Existing in an order in which the
 	// scheduler accepts each on its node, once the nodes and their daemons are there.
@@ -51,6 +54,8 @@ type Node struct {
 	// the pool's name and labels, the owner, and the values chosen for open labels.
 	Labels map[string]string
 	Pods   []*corev1.Pod
+	// Gangs names those of the pods.
+	Gangs []types.NamespacedName
 	// Requested sums the requests of the pods, and of the first choice's daemons.
 	Requested corev1.ResourceList
 }

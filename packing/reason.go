@@ -10,7 +10,7 @@ type Reason struct {
 	Code ReasonCode
 	// Temporary is true when waiting could help, with no change to the pod or the pools.
 	Temporary bool
-	// Message is set when the cause lies with the pod and not with any one pool.
+	// Message is set when the cause lies with the pod and not with any one pool, and for a pod of a gang.
 	Message string
 	// Pools says what each pool lacked, nearest miss first.
 	Pools []PoolReason
@@ -44,6 +44,8 @@ const (
 	ReasonGated     ReasonCode = "Gated"
 	ReasonNominated ReasonCode = "Nominated"
 	ReasonDaemon    ReasonCode = "Daemon"
+	// ReasonGangIncomplete is a pod whose gang has too few pods so far, or some with a scheduling gate.
+	ReasonGangIncomplete ReasonCode = "GangIncomplete"
 )
 
 // Why a pod is unschedulable.

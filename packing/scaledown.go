@@ -191,6 +191,8 @@ const (
 	BlockedNoController BlockerCode = "NoController"
 	// BlockedJob is a pod that runs to completion.
 	BlockedJob BlockerCode = "Job"
+	// BlockedGang is a pod of a gang, whose other pods would stop with it.
+	BlockedGang BlockerCode = "Gang"
 	// BlockedPodBudget is a PodDisruptionBudget.
 	BlockedPodBudget BlockerCode = "PodDisruptionBudget"
 	// BlockedBudget is a [Budget] of the pool.

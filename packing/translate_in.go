@@ -9,6 +9,7 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/kube"
@@ -20,6 +21,12 @@ import (
 
 func (in *Input) internal() *compile.Input {
 	o := &in.Options
+	shortages := lo.GroupByMap(in.Unavailable, func(u Unavailability) (types.NamespacedName, target.Shortage) {
+		if u.Gang.Name != "" {
+			u.Gang.Namespace = kube.Namespace(u.Gang.Namespace)
+		}
+		return u.Gang, target.Shortage{Pool: u.Pool, NodeClass: u.NodeClass, Requirements: u.Requirements, Cause: reason.Miss{Code: reason.Code(u.Code), Message: u.Message}}
+	})
 	return &compile.Input{
 		Objects: compile.Objects(in.Cluster), InstanceTypes: in.InstanceTypes, Headroom: expand(in.Templates),
 		Pools: lo.Map(in.Pools, func(p Pool, _ int) target.PoolSpec {
@@ -28,9 +35,7 @@ func (in *Input) internal() *compile.Input {
 				StartupTaints: p.StartupTaints, Limits: p.Limits, MaxPremiumPercent: p.MaxPremiumPercent, Static: p.Replicas != nil, Fault: p.check(),
 			}
 		}),
-		Shortages: lo.Map(in.Unavailable, func(u Unavailability, _ int) target.Shortage {
-			return target.Shortage{Pool: u.Pool, NodeClass: u.NodeClass, Requirements: u.Requirements, Cause: reason.Miss{Code: reason.Code(u.Code), Message: u.Message}}
-		}),
+		Shortages: shortages[types.NamespacedName{}], GangShortages: shortages, Gangs: in.declaredGangs(),
 		Requests:  lo.Map(in.NodeRequests, func(r NodeRequest, _ int) compile.NodeRequest { return compile.NodeRequest(r) }),
 		Launching: lo.Map(in.Launching, func(l LaunchingNode, _ int) compile.Launching { return compile.Launching(l) }),
 		Growth:    in.Growth, Assignments: in.Assignments, Leaving: in.Leaving, Opened: in.Opened, OwnerID: in.OwnerID, Now: in.Now,

@@ -33,6 +33,7 @@ func planOf(s *placement.Solution) *Plan {
 		Nodes: convert(s.Nodes, nodeOf), Existing: convert(s.Existing, existingOf), Order: podsOf(s.Order),
 		Skipped: convert(s.Problem.Skipped, leftOut), Unschedulable: convert(s.Unschedulable, leftOut),
 		Unmet: convert(s.Unmet, func(u placement.Unmet) UnmetRequest { return UnmetRequest{u.Name, u.Missing, reasonOf(u.Reason)} }),
+		Gangs: convert(s.Gangs, func(g placement.Gang) PlannedGang { return PlannedGang{g.Name, podsOf(g.Placed), g.Need} }),
 		Cost:  s.Cost, MaxCost: s.MaxCost, LowerBound: s.LowerBound, Estimated: s.Estimated,
 	}
 }
@@ -44,7 +45,7 @@ func podsOf(pods []*compile.Pod) []*corev1.Pod {
 func nodeOf(n placement.Node) Node {
 	return Node{
 		Pool: n.Pool.Name, NodeClass: n.Pool.NodeClass, Request: n.Request, InstanceType: n.InstanceType, Offering: n.Offering,
-		Alternatives: n.Alternatives, Labels: n.Labels, Pods: podsOf(n.Pods), Requested: n.Requested,
+		Alternatives: n.Alternatives, Labels: n.Labels, Pods: podsOf(n.Pods), Gangs: n.Gangs, Requested: n.Requested,
 	}
 }
 

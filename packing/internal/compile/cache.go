@@ -16,6 +16,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/fleetpack/fleetpack/internal/admission"
+	"github.com/fleetpack/fleetpack/internal/podgroup"
 	"github.com/fleetpack/fleetpack/packing/internal/constraint"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
 )
@@ -82,7 +83,10 @@ func (c *Cache) Compile(ctx context.Context, in *Input) (*Cluster, error) {
 	if err := errors.Join(nodeErr, podErr); err != nil {
 		return nil, err
 	}
-	return &Cluster{Setting: c.setting, Input: in, NodeList: c.nodes.list, Pending: pending, bound: &c.pods.bound}, nil
+	return &Cluster{
+		Setting: c.setting, Input: in, NodeList: c.nodes.list, Pending: pending, bound: &c.pods.bound,
+		stored: c.pods.pods, groups: podgroup.NewDirectory(in.Objects.PodGroups, in.Gangs),
+	}, nil
 }
 
 // Supply returns that of the last input, or nil.

@@ -34,6 +34,9 @@ type Profile struct {
 	// Subdomains split the reach so that, within each, the pod meets the same daemons
 	// and counts in the same domain of every constraint.
 	Subdomains []*target.Set
+	// Fence, if set, has narrowed the reach, and Unfenced is what it would be in any domain.
+	Fence    *Fence
+	Unfenced *target.Set
 }
 
 // formClasses groups the pods by shape and by the constraints that they match.

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/internal/kube"
+	"github.com/fleetpack/fleetpack/internal/podgroup"
 	"github.com/fleetpack/fleetpack/packing/internal/constraint"
 	"github.com/fleetpack/fleetpack/packing/internal/reason"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
@@ -22,6 +23,9 @@ type Cluster struct {
 	// Pending holds the pods that have no node, sorted by name.
 	Pending []*Pod
 	bound   *constraint.Index
+	// stored has all the pods, in no order and with gaps.
+	stored []*Pod
+	groups *podgroup.Directory
 }
 
 // With returns the cluster with further nodes, whose indexes follow the others'.

@@ -14,9 +14,11 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/internal/podgroup"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
 )
 
@@ -26,6 +28,8 @@ type Input struct {
 	Pools         []target.PoolSpec
 	InstanceTypes map[string][]instancetypes.InstanceType
 	Shortages     []target.Shortage
+	Gangs         []podgroup.Declaration
+	GangShortages map[types.NamespacedName][]target.Shortage
 	// Headroom holds the pods that templates stand for.
 	Headroom        []*corev1.Pod
 	Requests        []NodeRequest
@@ -57,6 +61,7 @@ type Objects struct {
 	LimitRanges            []*corev1.LimitRange
 	RuntimeClasses         []*nodev1.RuntimeClass
 	PriorityClasses        []*schedulingv1.PriorityClass
+	PodGroups              []*unstructured.Unstructured
 	PodDisruptionBudgets   []*policyv1.PodDisruptionBudget
 }
 

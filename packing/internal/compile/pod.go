@@ -11,6 +11,7 @@ import (
 
 	"github.com/fleetpack/fleetpack/internal/admission"
 	"github.com/fleetpack/fleetpack/internal/kube"
+	"github.com/fleetpack/fleetpack/internal/podgroup"
 	"github.com/fleetpack/fleetpack/packing/internal/constraint"
 )
 
@@ -21,6 +22,8 @@ type Pod struct {
 	Requests kube.Amounts
 	// fault says why the API server would refuse the pod.
 	fault error
+	// group is nil unless the pod names a gang.
+	group *podgroup.Reference
 	// slot is the pod's place in the store.
 	slot int32
 	// filed is where the store has it. The object cannot tell, if a caller has edited it.
@@ -52,7 +55,7 @@ func (p *Pod) read(rules *admission.Rules) {
 		p.Spec, p.fault = rules.Admit(object.Namespace, &object.Spec)
 	}
 	p.fault = cmp.Or(p.fault, p.Requests.Measure(p.Spec, &object.Status))
-	p.usesStorage = constraint.UsesStorage(p.Spec)
+	p.usesStorage, p.group = constraint.UsesStorage(p.Spec), podgroup.ReferenceOf(object)
 	if object.Spec.NodeName != "" {
 		p.Drainable, p.isDaemon = kube.Drainable(object), kube.DaemonSetOf(object) != ""
 		p.ComesBack = p.Drainable && kube.Recreated(object)

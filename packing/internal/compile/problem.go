@@ -32,6 +32,8 @@ type Problem struct {
 	// Classes has them in the order in which they are placed.
 	Classes  []*Class
 	Requests []*Request
+	// Gangs has them in the order in which they are admitted.
+	Gangs []*Gang
 	// Skipped pods need no node from us, and no plan can place the Refused.
 	Skipped, Refused []LeftOut
 	// Nominated holds those of the skipped pods that have room on a node.
@@ -66,6 +68,7 @@ func (c *Cluster) Problem(ctx context.Context, change Change) (*Problem, error) 
 	if p.Pods, p.Skipped, p.Nominated, err = c.triage(change); err != nil {
 		return nil, err
 	}
+	p.gatherGangs()
 	running, arriving := c.running(change.States, slices.Concat(change.Arrivals, p.Nominated))
 	around := c.surroundings(change, p.Pods, running)
 	reader := constraint.NewReader(around)

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -45,7 +46,7 @@ func relax(l *layout, chooser *chooser) (r relaxation) {
 			if count == 0 {
 				continue
 			}
-			offerings := c.Reach.And(onSale).And(t.Weights[weight])
+			offerings := cmp.Or(c.Unfenced, c.Reach).And(onSale).And(t.Weights[weight])
 			fits, opens := chooser.sensible(offerings, c.Preferences.Hardware, c.Size)
 			// A subdomain or a limit may have forced the plan on to special hardware.
 			if forced := offerings.And(inUse).Minus(opens); !forced.Empty() {

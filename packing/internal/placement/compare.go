@@ -30,11 +30,12 @@ func (l *layout) missedClasses() []*compile.Class {
 	})
 }
 
-func (l *layout) mayBeHeldBackByPreferences() bool {
+// mayBeHeldBackByPreferences takes the problem as it was before any gang was refused.
+func (l *layout) mayBeHeldBackByPreferences(p *compile.Problem) bool {
 	hasPreferences := func(c *compile.Class) bool {
 		return len(c.Preferences.Preferred) > 0 || slices.ContainsFunc(c.Roles, func(r constraint.Role) bool { return r.Soft })
 	}
-	return !l.problem.Change.Optional && len(l.missedClasses()) > 0 && slices.ContainsFunc(l.problem.Classes, hasPreferences)
+	return !p.Change.Optional && (len(l.missedClasses()) > 0 || len(l.problem.Refused) > len(p.Refused)) && slices.ContainsFunc(p.Classes, hasPreferences)
 }
 
 // overtakenPriorities returns those of the pods that wait while a less urgent one has a node, highest first.

@@ -62,6 +62,9 @@ func (e *explainer) explainClass(c *compile.Class) *reason.Reason {
 				e.sieve(&f, e.targets.Nothing, reason.Taint, "with the taint "+taint.ToString()+", which the pod does not tolerate")
 			}
 		}
+		if c.Fence != nil {
+			e.sieve(&f, c.Fence.Domain, reason.Topology, "without the gang's value of "+c.Fence.Key)
+		}
 		for _, subdomain := range c.Subdomains {
 			if offerings := f.left.And(subdomain); !offerings.Empty() {
 				if v := j.consider(spot{target: offerings.First(), unbought: true}); v.broken >= 0 {
@@ -72,7 +75,7 @@ func (e *explainer) explainClass(c *compile.Class) *reason.Reason {
 			}
 		}
 		e.sieve(&f, f.left.Minus(c.Worse), reason.Preference, "less preferred by the pod than the node that it has")
-		return e.closeFunnel(f, p, e.layout.unbarred(c, p.Offerings) != p.Offerings)
+		return e.closeFunnel(f, p, c.Fence, e.layout.unbarred(c, p.Offerings) != p.Offerings)
 	})
 	// The pods that have the claim may go, or make room.
 	why.Temporary = why.Temporary || followsClaim
@@ -88,7 +91,7 @@ func (e *explainer) explainRequest(r *compile.Request) *reason.Reason {
 		e.sieveConditions(&f, r.Conditions)
 		e.sieveSize(&f, r.Size)
 		e.sieveSpecial(&f, r.Preferences)
-		return e.closeFunnel(f, p, e.layout.unmetVariety[r])
+		return e.closeFunnel(f, p, nil, e.layout.unmetVariety[r])
 	})
 }
 
@@ -250,13 +253,16 @@ func readable(name corev1.ResourceName, amount int64) string {
 	return fmt.Sprintf("%dGi", amount>>30)
 }
 
-func (e *explainer) closeFunnel(f funnel, p target.PoolOfferings, lacksVariety bool) reason.Pool {
+func (e *explainer) closeFunnel(f funnel, p target.PoolOfferings, fence *compile.Fence, lacksVariety bool) reason.Pool {
 	t := e.targets
 	if f.left.Empty() {
 		return f.reason
 	}
 	for cause, covered := range t.Shortages() {
 		e.sieve(&f, t.All.Minus(covered), cause.Code, cause.Message)
+	}
+	if fence != nil {
+		e.sieve(&f, t.All.Minus(fence.Shunned), fence.Cause.Code, fence.Cause.Message)
 	}
 	why := whyUnavailable(t, f.left)
 	e.sieve(&f, t.Available, reason.NoCapacity, "out of capacity"+why)

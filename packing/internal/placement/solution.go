@@ -8,6 +8,7 @@ import (
 	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing/internal/compile"
@@ -23,6 +24,7 @@ type Solution struct {
 	Existing      []Existing
 	Unschedulable []compile.LeftOut
 	Unmet         []Unmet
+	Gangs         []Gang
 	Order         []*compile.Pod
 
 	Cost, MaxCost, LowerBound instancetypes.Price
@@ -38,6 +40,7 @@ type Node struct {
 	Alternatives []instancetypes.Alternative
 	Labels       map[string]string
 	Pods         []*compile.Pod
+	Gangs        []types.NamespacedName
 	Requested    corev1.ResourceList
 }
 
@@ -80,6 +83,7 @@ func (a *attempt) solution(ctx context.Context, certify bool) (*Solution, error)
 		}
 	}
 	s.listNodes(ctx, l)
+	s.listGangs(l)
 	if err := cmp.Or(certificate.Wait(), ctx.Err()); err != nil {
 		return nil, err
 	}

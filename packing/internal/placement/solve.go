@@ -6,7 +6,7 @@
 //   - The replay schedules every pod again by the scheduler's rules, so no shortcut above can
 //     make a plan invalid. A pod that fails loses its node, and is drafted in the next round.
 //
-// The best attempt then gets its alternatives, its reasons and its lower bound.
+// Gangs are settled around all this, by a contest. The best attempt then gets its alternatives, its reasons and its lower bound.
 package placement
 
 import (
@@ -34,17 +34,17 @@ var errRepeated = errors.New("the attempt repeats another")
 
 // Solve finds the cheapest nodes that it can. It proves a lower bound only if certify is true.
 func Solve(ctx context.Context, p *compile.Problem, certify bool) (*Solution, error) {
-	best, err := search(ctx, p)
+	best, err := searchWhole(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	if best.layout.mayBeHeldBackByPreferences() {
+	if best.layout.mayBeHeldBackByPreferences(p) {
 		change := p.Change
 		change.IgnorePreferences = true
 		if p, err = p.Cluster.Problem(ctx, change); err != nil {
 			return nil, err
 		}
-		plain, err := search(ctx, p)
+		plain, err := searchWhole(ctx, p)
 		if err != nil {
 			return nil, err
 		}
@@ -76,8 +76,8 @@ type attempt struct {
 }
 
 // search makes a first attempt, and others only for the ways in which that has fallen short.
-func search(ctx context.Context, p *compile.Problem) (*attempt, error) {
-	best := &attempt{layout: newLayout(p), chooser: newChooser(p)}
+func search(ctx context.Context, p *compile.Problem, chooser *chooser) (*attempt, error) {
+	best := &attempt{layout: newLayout(p), chooser: chooser}
 	err := best.run(ctx, p.Classes)
 	if err != nil {
 		return nil, err

@@ -37,6 +37,8 @@ const (
 	InvalidPod  Code = "InvalidPod"
 	Unsupported Code = "Unsupported"
 	NoPool      Code = "NoPool"
+
+	GangIncomplete Code = "GangIncomplete"
 )
 
 // The checks that a pool's offerings go through, in order.

@@ -47,6 +47,10 @@ func (s *survey) blockers(n *node, r *rule) []Blocker {
 	if r.saves || n.pool.TerminationGracePeriod == 0 {
 		blockers = append(blockers, s.podBlockers(n, r)...)
 	}
+	// Only a stated lifetime with a grace period ends a gang.
+	if n.member != nil && (r.Reason != Expired || n.pool.TerminationGracePeriod == 0) {
+		blockers = append(blockers, n.podBlocker(blockedGang, n.member, "pod %s runs in gang %s", s.cluster.GroupOf(n.member).Name))
+	}
 	if n.awaited {
 		blockers = append(blockers, n.awaitedBlocker()...)
 	}

@@ -136,6 +136,7 @@ const (
 	blockedAnnotation    Code = "Annotation"
 	blockedNoController  Code = "NoController"
 	blockedJob           Code = "Job"
+	blockedGang          Code = "Gang"
 	blockedPodBudget     Code = "PodDisruptionBudget"
 	blockedBudget        Code = "Budget"
 	blockedUnhealthyPool Code = "UnhealthyPool"

@@ -20,7 +20,7 @@ func spareReserved(s *survey, empty *rule) {
 }
 
 func (n *node) couldRelieve(paid *node) bool {
-	return paid.price() > 0 && paid.pool.MovesPods && len(paid.evicted) > 0 && !paid.pinned && !paid.leaving && paid.movable.Plus(n.daemons).Within(n.allocatable)
+	return paid.price() > 0 && paid.pool.MovesPods && len(paid.evicted) > 0 && paid.movesPods() && !paid.leaving && paid.movable.Plus(n.daemons).Within(n.allocatable)
 }
 
 // retireReserved gives back those of them that consolidation has no use for, now or soon.

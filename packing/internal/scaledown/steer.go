@@ -49,7 +49,7 @@ func (s *survey) merit(n *node) float64 {
 	merit := float64(over(n.price(), leastHorizon)-s.evictionCost(n)) / n.roomWorth / leastHorizon.Hours()
 	// A lead for the nodes that are avoided already keeps the taints from changing at each decision.
 	lead := 0.03
-	if n.pinned {
+	if !n.movesPods() {
 		// It waits for its pods to end, which is a rough guess: the last of several ends about
 		// twice as late as any one is expected to, and the later the fuller the node is.
 		wait := lo.Ternary(n.facts.BusyUntil.IsZero(), leastHorizon, min(max(n.facts.BusyUntil.Sub(s.now), 0), longestHorizon))

@@ -59,6 +59,8 @@ type node struct {
 	health health
 	drift  string
 	demand *eviction.Demand
+	// member is a pod that its gang cannot do without, or nil.
+	member *compile.Pod
 	// arriving is what the pods on their way to the node take.
 	arriving rehearsal.Size
 
@@ -102,6 +104,7 @@ func newSurvey(in *Input, memory *Memory) *survey {
 		}
 		if n.facts, n.pool = in.Facts(n.Name), s.poolOf(n); n.pool != nil {
 			s.ours, n.drift = append(s.ours, n), n.findDrift()
+			n.member, _ = lo.Find(n.evicted, func(pod *compile.Pod) bool { return c.GroupOf(pod).Inseparable() })
 			n.pool.price, n.pool.weight = n.pool.price+n.price(), n.pool.weight+1+n.weight
 			n.expired = n.pool.ExpireAfter > 0 && !n.launchedAt().IsZero() && s.now.Sub(n.launchedAt()) >= n.pool.ExpireAfter
 		}
@@ -207,6 +210,9 @@ func (n *node) due() bool {
 
 // open reports whether pods may be moved to the node.
 func (n *node) open() bool { return !n.closed && !n.starting && !n.warming }
+
+// movesPods reports whether all its pods may be evicted to save money.
+func (n *node) movesPods() bool { return !n.pinned && n.member == nil }
 
 // departed reports whether the node's pods have been given room elsewhere.
 func (n *node) departed() bool { return n.leaving || n.facts.Gone }

@@ -33,7 +33,7 @@ func NewShortages(earlier *Shortages, supply *Supply, list []Shortage) *Shortage
 	var key signature.Key
 	index := map[reason.Miss]int{}
 	for _, shortage := range list {
-		cause := reason.Miss{Code: cmp.Or(shortage.Cause.Code, reason.NoCapacity), Message: cmp.Or(shortage.Cause.Message, "out of capacity")}
+		cause := shortage.cause()
 		if _, known := index[cause]; !known {
 			index[cause], s.causes, s.byCause = len(s.causes), append(s.causes, cause), append(s.byCause, nil)
 		}
@@ -55,7 +55,7 @@ func (s *Shortages) of(b *block) []*subset {
 		for _, shortages := range s.byCause {
 			covered, own := slices.Clone(b.none.Set), slices.Clone(b.none.Set)
 			for _, shortage := range shortages {
-				if cmp.Or(shortage.Pool, b.pool.Name) != b.pool.Name || cmp.Or(shortage.NodeClass, b.pool.NodeClass) != b.pool.NodeClass {
+				if !shortage.inPool(b.pool) {
 					continue
 				}
 				copy(own, b.all.Set)
@@ -87,4 +87,21 @@ func (t *Table) Shortages() iter.Seq2[reason.Miss, *Set] {
 			}
 		}
 	}
+}
+
+// Covered returns the offerings of further shortages, and the cause of the last.
+func (t *Table) Covered(shortages []Shortage) (covered *Set, cause reason.Miss) {
+	covered = t.Nothing
+	for _, s := range shortages {
+		covered, cause = covered.Or(t.ofPools(s.inPool).And(t.Matching(s.Requirements...))), s.cause()
+	}
+	return covered, cause
+}
+
+func (s Shortage) inPool(p *Pool) bool {
+	return cmp.Or(s.Pool, p.Name) == p.Name && cmp.Or(s.NodeClass, p.NodeClass) == p.NodeClass
+}
+
+func (s Shortage) cause() reason.Miss {
+	return reason.Miss{Code: cmp.Or(s.Cause.Code, reason.NoCapacity), Message: cmp.Or(s.Cause.Message, "out of capacity")}
 }
