@@ -12,7 +12,7 @@ require (
 	golang.org/x/time v0.15.0 // indirect
 	k8s.io/api v0.35.3
 	k8s.io/component-helpers v0.35.3 // indirect
-	sigs.k8s.io/yaml v1.6.0 // indirect
+	sigs.k8s.io/yaml v1.6.0
 )
 
 require (
@@ -64,6 +64,7 @@ require (
 	github.com/go-logr/logr v1.4.3
 	github.com/prometheus/client_golang v1.23.2
 	github.com/fleetpack/fleetpack v0.0.0-20261231075657-1872a8b5a6a4
+	github.com/stretchr/testify v1.11.1
 	k8s.io/apimachinery v0.35.3
 	k8s.io/client-go v0.35.3
 	sigs.k8s.io/controller-runtime v0.23.1
