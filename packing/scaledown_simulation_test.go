@@ -2,12 +2,12 @@ package packing_test
 
 import (
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetpack/fleetpack/fake"
+	"github.com/fleetpack/fleetpack/fake/fakecluster"
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
 )
@@ -25,8 +26,9 @@ type liveEstate struct {
 	*estate
 	tb     testing.TB
 	random *rand.Rand
-	// scheduled leaves evicted pods to a model of the default scheduler.
+	// scheduled leaves evicted pods to the scheduler of the fake cluster.
 	scheduled bool
+	cluster   fakecluster.Cluster
 	prices    map[string]instancetypes.Price
 	daemon    fake.Workload
 	// evictions counts the pods that were moved, and stranded those that then waited.
@@ -136,49 +138,24 @@ func (e *liveEstate) round() int {
 	cluster := &e.Input.Cluster
 	cluster.Nodes = slices.DeleteFunc(cluster.Nodes, func(node *corev1.Node) bool { return went[node.Name] })
 	cluster.Pods = slices.DeleteFunc(cluster.Pods, func(pod *corev1.Pod) bool { return went[pod.Spec.NodeName] && e.isDaemon(pod) })
-	before := e.stranded
-	for _, i := range e.random.Perm(len(cluster.Pods)) {
-		if pod := cluster.Pods[i]; went[pod.Spec.NodeName] {
-			require.True(e.tb, e.scheduled, "the plan gave pod %s no node", pod.Name)
-			e.schedule(pod)
-		}
-	}
-	if e.stranded > before {
-		e.provision()
+	if evicted := lo.CountBy(cluster.Pods, func(pod *corev1.Pod) bool { return went[pod.Spec.NodeName] }); evicted > 0 {
+		require.True(e.tb, e.scheduled, "the plan gave %d pods no node", evicted)
+		e.evictions += evicted
+		e.schedule()
 	}
 	return len(went)
 }
 
-// schedule scores nodes by the default LeastAllocated and BalancedAllocation
-// plugins, and prefers those with fewer pods of the same service.
-func (e *liveEstate) schedule(pod *corev1.Pod) {
-	type load struct{ cpu, memory, pods, siblings float64 }
-	add := func(l load, other *corev1.Pod) load {
-		requests := other.Spec.Containers[0].Resources.Requests
-		l.cpu, l.memory, l.pods = l.cpu+float64(requests.Cpu().MilliValue()), l.memory+float64(requests.Memory().Value()), l.pods+1
-		if other.Labels["app"] == pod.Labels["app"] {
-			l.siblings++
-		}
-		return l
-	}
-	loads := map[string]load{}
-	for _, other := range e.Input.Cluster.Pods {
-		loads[other.Spec.NodeName] = add(loads[other.Spec.NodeName], other)
-	}
-	pod.Spec.NodeName = ""
-	best := math.Inf(-1)
-	for _, node := range e.Input.Cluster.Nodes {
-		l, room := add(loads[node.Name], pod), node.Status.Allocatable
-		cpu, memory := l.cpu/float64(room.Cpu().MilliValue()), l.memory/float64(room.Memory().Value())
-		score := 1/l.siblings - (cpu+memory)/2 - math.Abs(cpu-memory)/2
-		if cpu <= 1 && memory <= 1 && l.pods <= float64(room.Pods().Value()) && score > best {
-			pod.Spec.NodeName, best = node.Name, score
-		}
-	}
-	e.evictions++
-	if pod.Spec.NodeName == "" {
-		pod.Status = corev1.PodStatus{Phase: corev1.PodPending}
-		e.stranded++
+// schedule has the fake cluster replace and place the pods that have lost their node, in any order.
+func (e *liveEstate) schedule() {
+	pods := e.Input.Cluster.Pods
+	e.random.Shuffle(len(pods), func(i, j int) { pods[i], pods[j] = pods[j], pods[i] })
+	e.cluster.Cluster, e.cluster.Start = e.Input.Cluster, e.Input.Now
+	e.cluster.Advance(0)
+	e.Input.Cluster = e.cluster.Cluster
+	if stranded := len(e.cluster.Pending()); stranded > 0 {
+		e.stranded += stranded
+		e.provision()
 	}
 }
 

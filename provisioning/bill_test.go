@@ -1,7 +1,6 @@
 package provisioning_test
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
 	"math"
@@ -13,6 +12,8 @@ import (
 	"github.com/samber/lo"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/fake"
@@ -67,13 +68,13 @@ func TestMixedTrace(t *testing.T) {
 	}
 }
 
-// mixedTrace has the simulation's kubelets and operator, which fail if a pod is lost, and a scheduler of its own.
+// mixedTrace has the simulation's cluster and operator, which fail if a pod is lost.
 type mixedTrace struct {
 	*simulation
 	// demand has a source of its own, so that it does not depend on any decision.
 	demand   *rand.Rand
 	services []mixedService
-	lives    map[*simPod]time.Duration
+	jobs     int
 	level    bool
 	tally    mixedTally
 }
@@ -96,24 +97,24 @@ func (t mixedTally) String() string {
 }
 
 func newMixedTrace(t *testing.T, seed uint64) *mixedTrace {
-	s := &simulation{t: t, random: rand.New(rand.NewPCG(seed, 0))}
-	s.start, s.elapsed, s.calm = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), time.Second, true
-	types := lo.Filter(lo.Must(lo.Must(instancetypes.Snapshot("us-east-1")).Resolve(instancetypes.Settings{})), func(t instancetypes.InstanceType, _ int) bool {
+	s := &simulation{t: t, random: rand.New(rand.NewPCG(seed, 0)), calm: true}
+	sold := lo.Filter(lo.Must(lo.Must(instancetypes.Snapshot("us-east-1")).Resolve(instancetypes.Settings{})), func(t instancetypes.InstanceType, _ int) bool {
 		return slices.Contains([]string{"c5", "c6a", "c6i", "m6a"}, t.Labels[instancetypes.LabelFamily])
 	})
-	s.cloud = lo.Must(fake.NewCloud(fake.Options{Now: s.now, InstanceTypes: map[string][]instancetypes.InstanceType{"linux": types}}))
+	s.begin(fake.Options{InstanceTypes: map[string][]instancetypes.InstanceType{"linux": sold}})
 	s.options = provisioning.Options{Owner: owner(), HandOver: seed%2 == 1, ScaleDown: &packing.ScaleDownOptions{}, MaxConcurrentLaunches: 1, FirstStart: true}
 	s.pool = packing.Pool{Name: "general", NodeClass: "linux", Requirements: instancetypes.Requirements{
 		only(instancetypes.LabelCapacityType, "spot", "on-demand"), only(corev1.LabelTopologyZone, "us-east-1a", "us-east-1b"),
 	}}
 	s.elect(0)
-	m := &mixedTrace{simulation: s, demand: rand.New(rand.NewPCG(seed, 1)), lives: map[*simPod]time.Duration{}}
+	m := &mixedTrace{simulation: s, demand: rand.New(rand.NewPCG(seed, 1))}
 	for i := range 6 {
 		like := fake.Workload{Name: fmt.Sprint("service", i), MilliCPU: 250 * (1 + m.demand.Int64N(6)), MemoryMiB: 128}
 		if i < 2 {
 			like.NodeSelector = map[string]string{instancetypes.LabelCapacityType: "on-demand"}
 		}
-		workload := &simWorkload{template: like.Pods(1)[0], milliCPU: like.MilliCPU}
+		workload := &simWorkload{Workload: like}
+		s.workloads = append(s.workloads, workload)
 		m.services = append(m.services, mixedService{workload, float64(*mixedScale * (5 + m.demand.IntN(10))), m.demand.Float64() * math.Pi / 2})
 	}
 	return m
@@ -135,10 +136,12 @@ func (m *mixedTrace) vary() {
 		if m.demand.IntN(8) == 0 {
 			like.Name, like.MilliCPU, life = "batch", 2000, time.Hour
 		}
-		job := &simWorkload{template: like.Pods(1)[0], milliCPU: like.MilliCPU, replicas: 1, job: true}
-		job.template.OwnerReferences[0].Kind, job.template.Annotations = "Job", map[string]string{"karpenter.sh/do-not-disrupt": "true"}
-		m.scale(job)
-		m.lives[m.pods[len(m.pods)-1]] = time.Duration(float64(life) * (0.5 + m.demand.Float64()))
+		job := like.Pods(1)[0]
+		m.jobs++
+		job.Name, job.CreationTimestamp, job.OwnerReferences[0].Kind = fmt.Sprint(like.Name, "-", m.jobs), metav1.NewTime(m.now()), "Job"
+		job.UID = types.UID(job.Name)
+		makeJob(job, time.Duration(float64(life)*(0.5+m.demand.Float64())))
+		m.cluster.Pods = append(m.cluster.Pods, job)
 	}
 }
 
@@ -147,15 +150,12 @@ func (m *mixedTrace) playUntil(end time.Duration) {
 		m.runCluster()
 		m.runOperator()
 		step := 5 * time.Second
-		if m.quiet && !slices.ContainsFunc(m.hosts, unsettled) {
+		if m.quiet && !slices.ContainsFunc(m.hosts, m.unsettled) {
 			step = lo.Ternary(m.level, 10*time.Minute, 15*time.Second)
 		}
-		for _, h := range lo.Reject(m.hosts, func(h *simHost, _ int) bool { return h.dead }) {
-			offering, _ := lo.Find(h.InstanceType.Offerings, func(o instancetypes.Offering) bool {
-				return o.Zone == h.Instance.Zone && o.CapacityType == h.Instance.CapacityType
-			})
-			m.tally.dollars += float64(offering.Price) / float64(instancetypes.Dollar) * step.Hours()
-			if !m.level && offering.CapacityType == instancetypes.Spot && h.diesAt == 0 && m.random.Float64() < step.Hours()/spotLife.Hours() {
+		m.tally.dollars = m.cluster.Spent()
+		for _, h := range m.hosts {
+			if !m.level && !h.dead && h.Instance.CapacityType == instancetypes.Spot && h.diesAt == 0 && m.random.Float64() < step.Hours()/spotLife.Hours() {
 				h.diesAt, m.tally.interruptions = m.elapsed+2*time.Minute, m.tally.interruptions+1
 				m.notices = append(m.notices, cloudprovider.Interruption{Kind: cloudprovider.InterruptionSpot, InstanceID: h.Instance.ID})
 			}
@@ -164,68 +164,33 @@ func (m *mixedTrace) playUntil(end time.Duration) {
 	}
 }
 
-func unsettled(h *simHost) bool {
-	return !h.ready || h.node == nil || slices.ContainsFunc(h.node.Spec.Taints, repels)
+func (m *mixedTrace) unsettled(h *simHost) bool {
+	return h.dead || !h.ready || slices.ContainsFunc(m.node(h).Spec.Taints, repels)
 }
 
 func repels(taint corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
 
 func (m *mixedTrace) runCluster() {
-	for _, h := range m.hosts {
-		if !h.dead && m.due(h.diesAt) {
-			h.dead = true
-			require.NoError(m.t, m.cloud.Reclaim(h.Instance.ID))
-		}
-	}
-	for _, s := range m.services {
-		m.scale(s.simWorkload)
-	}
-	// The simulation's own scheduler must not see the pending pods.
-	var pending []*simPod
-	pending, m.pods = lo.FilterReject(m.pods, func(p *simPod, _ int) bool { return p.host == nil })
+	pending := m.cluster.Pending()
 	m.work()
-	m.pods = append(m.pods, pending...)
-	for _, p := range pending {
-		m.tally.longestWait = max(m.tally.longestWait, m.now().Sub(p.CreationTimestamp.Time))
-		require.Less(m.t, m.tally.longestWait, longestWait, "pod %s at %s", p.Name, m.elapsed)
-		m.place(p)
-	}
-	for p, life := range m.lives {
-		if p.host != nil && p.active() {
-			p.endsAt = m.elapsed + life
-			delete(m.lives, p)
-		}
-	}
-}
-
-// place prefers the fewest soft taints, and then the emptiest node, as kube-scheduler does.
-func (m *mixedTrace) place(p *simPod) {
-	fitting := lo.Filter(m.hosts, func(h *simHost, _ int) bool {
-		wanted := p.Spec.NodeSelector[instancetypes.LabelCapacityType]
-		return !unsettled(h) && h.free() >= p.workload.milliCPU && (wanted == "" || wanted == string(h.Instance.CapacityType))
-	})
-	used := func(h *simHost) float64 {
-		return float64(h.usedMilliCPU+p.workload.milliCPU) / float64(h.usedMilliCPU+h.free())
-	}
-	if len(fitting) > 0 {
-		m.bind(p, slices.MinFunc(fitting, func(a, b *simHost) int {
-			return cmp.Or(len(a.node.Spec.Taints)-len(b.node.Spec.Taints), cmp.Compare(used(a), used(b)))
-		}))
+	for _, pod := range pending {
+		m.tally.longestWait = max(m.tally.longestWait, m.now().Sub(pod.CreationTimestamp.Time))
+		require.Less(m.t, m.tally.longestWait, longestWait, "pod %s at %s", pod.Name, m.elapsed)
 	}
 }
 
 func (m *mixedTrace) runOperator() {
-	running := lo.Filter(m.pods, func(p *simPod, _ int) bool { return p.active() && p.host != nil && !p.host.doomed() })
-	nodes := lo.Map(m.hosts, func(h *simHost, _ int) *corev1.Node { return h.node })
-	m.quiet = !slices.ContainsFunc(m.pods, func(p *simPod) bool { return !p.ready() })
+	countStopping := func() int {
+		return lo.CountBy(m.cluster.Pods, func(pod *corev1.Pod) bool {
+			return pod.DeletionTimestamp != nil && !m.host(pod.Spec.NodeName).doomed()
+		})
+	}
+	stopping, hosts, nodes := countStopping(), len(m.hosts), slices.Clone(m.cluster.Nodes)
+	m.quiet = lo.EveryBy(m.cluster.Pods, running)
 	require.NoError(m.t, m.round(m.t.Context(), m.leaders[0]), "at %s", m.elapsed)
 	m.notices = nil
+	m.tally.evictions += countStopping() - stopping
 	m.discoverHosts()
-	m.tally.evictions += len(running) - lo.CountBy(running, (*simPod).active)
-	m.tally.launches += len(m.hosts) - len(nodes)
-	for i, node := range nodes {
-		if m.hosts[i].node != node {
-			m.tally.patches++
-		}
-	}
+	m.tally.launches += len(m.hosts) - hosts
+	m.tally.patches += len(lo.Without(nodes, m.cluster.Nodes...))
 }

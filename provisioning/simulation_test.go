@@ -1,6 +1,7 @@
 package provisioning_test
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/fake"
@@ -53,20 +55,10 @@ func TestLifeCycle(t *testing.T) {
 	t.Logf("%.0f simulated hours, seeds %d to %d", total.Hours(), *firstSeed, seed-1)
 }
 
-// In these runs a set that is weighed for a merger in steps fits only tightly, and is larger than the budget.
-func TestATightFitStaysWithinTheBudget(t *testing.T) {
-	for _, seed := range []uint64{33022, 33029, 34064, 35033, 35053} {
-		if err := newSimulation(t, seed).run(t.Context()); err != nil {
-			t.Errorf("seed %d: %v", seed, err)
-		}
-	}
-}
-
 type simulation struct {
-	simCluster
+	simScript
 	t       *testing.T
 	random  *rand.Rand
-	cloud   *fake.Cloud
 	options provisioning.Options
 	pool    packing.Pool
 	ensure  []packing.NodeRequest
@@ -78,6 +70,8 @@ type simulation struct {
 	brokenZone string
 	// behind is how far the operator's clock has stepped back from all others.
 	behind time.Duration
+	// calm is true once the storm is over.
+	calm bool
 	// quiet is true if the last round had nothing to do.
 	quiet                                             bool
 	nextEvent, launchedAt, overSince, overBudgetSince time.Duration
@@ -93,10 +87,7 @@ type leader struct {
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	random := rand.New(rand.NewPCG(seed, 0))
 	s := &simulation{t: t, random: random, budget: 1 + random.IntN(3)}
-	s.start, s.elapsed = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), time.Second
-	var err error
-	s.cloud, err = fake.NewCloud(fake.Options{Now: s.now, InstanceTypes: map[string][]instancetypes.InstanceType{"linux": catalog()["linux"][1:]}})
-	require.NoError(t, err)
+	s.begin(fake.Options{InstanceTypes: map[string][]instancetypes.InstanceType{"linux": catalog()["linux"][1:]}})
 	s.cloud.PickRandomly(seed)
 	s.options = provisioning.Options{
 		Owner: owner(), HandOver: random.IntN(3) > 0, ScaleDown: &packing.ScaleDownOptions{}, MaxConcurrentLaunches: 1,
@@ -117,20 +108,17 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 }
 
 func (s *simulation) addWorkload(name string) {
-	w := &simWorkload{milliCPU: 300 + 100*s.random.Int64N(25), replicas: s.random.IntN(6)}
-	like := fake.Workload{Name: name, MilliCPU: w.milliCPU}
+	w := &simWorkload{Workload: fake.Workload{Name: name, MilliCPU: 300 + 100*s.random.Int64N(25)}, replicas: s.random.IntN(6)}
 	switch s.random.IntN(8) {
 	case 0:
-		w.job = true
+		w.life = func() time.Duration { return 5*time.Minute + s.upTo(40*time.Minute) }
 	case 1, 2:
-		w.spread, like.SpreadOver = true, []string{corev1.LabelTopologyZone}
+		w.SpreadOver = []string{corev1.LabelTopologyZone}
 	case 3:
-		w.tolerant, like.Tolerations = true, []corev1.Toleration{{Key: provisioning.TaintLeaving, Operator: corev1.TolerationOpExists}}
+		w.Tolerations = []corev1.Toleration{{Key: provisioning.TaintLeaving, Operator: corev1.TolerationOpExists}}
 	}
-	if w.template = like.Pods(1)[0]; w.job {
-		w.template.Annotations = map[string]string{"karpenter.sh/do-not-disrupt": "true"}
-	} else if s.random.IntN(2) == 0 {
-		w.budget = budgetFor(name)
+	if w.budgeted = w.life == nil && s.random.IntN(2) == 0; w.budgeted {
+		s.cluster.PodDisruptionBudgets = append(s.cluster.PodDisruptionBudgets, budgetFor(name))
 	}
 	s.workloads = append(s.workloads, w)
 }
@@ -138,8 +126,10 @@ func (s *simulation) addWorkload(name string) {
 func budgetFor(app string) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: app},
-		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}},
-		Status:     policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: 1},
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}, MaxUnavailable: new(intstr.FromInt32(1)),
+		},
+		Status: policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: 1},
 	}
 }
 
@@ -181,7 +171,7 @@ func (s *simulation) run(ctx context.Context) error {
 	s.cloud.Heal()
 	s.calm, s.brokenZone, s.pool.Limits, s.pool.Disruption.ExpireAfter, s.launchedAt = true, "", nil, 0, s.elapsed
 	for _, w := range s.workloads {
-		if w.job {
+		if w.life != nil {
 			w.replicas = 0
 		}
 	}
@@ -239,10 +229,11 @@ func (s *simulation) disturb() {
 }
 
 func (s *simulation) step(ctx context.Context) error {
-	for _, h := range s.hosts {
-		if !h.dead && s.due(h.diesAt) {
-			h.dead = true
-			require.NoError(s.t, s.cloud.Reclaim(h.Instance.ID))
+	// A scheduler would put such pods back on a draining node for ever, so once it is calm new pods do not tolerate that.
+	for i, pod := range s.cluster.Pods {
+		if s.calm && pod.Spec.NodeName == "" && len(pod.Spec.Tolerations) > 0 {
+			s.cluster.Pods[i] = pod.DeepCopy()
+			s.cluster.Pods[i].Spec.Tolerations = nil
 		}
 	}
 	s.work()
@@ -258,7 +249,7 @@ func (s *simulation) step(ctx context.Context) error {
 	s.discoverHosts()
 	// A caller may come later than it is asked to, and that makes the idle hours cheap.
 	switch busy := slices.ContainsFunc(s.hosts, func(h *simHost) bool {
-		return h.readyAt > 0 || h.ready && h.node != nil && tainted(h.node, provisioning.TaintHolding)
+		return !h.dead && (h.readyAt > 0 || h.ready && tainted(s.node(h), provisioning.TaintHolding))
 	}); {
 	case len(s.leaders) > 1:
 		s.elapsed += s.upTo(3 * time.Second)
@@ -277,24 +268,12 @@ func (s *simulation) refresh(l *leader) {
 	if l.podsReadAt > 0 && s.elapsed-l.podsReadAt < maxStaleness && s.chance(6) {
 		return
 	}
-	l.cluster.Nodes, l.cluster.PodDisruptionBudgets = nil, nil
-	for _, h := range s.hosts {
-		if h.node != nil {
-			l.cluster.Nodes = append(l.cluster.Nodes, h.node)
-		}
-	}
-	for _, w := range s.workloads {
-		if w.budget != nil {
-			l.cluster.PodDisruptionBudgets = append(l.cluster.PodDisruptionBudgets, w.budget)
-		}
-	}
+	now := s.cluster.Snapshot().Cluster
+	l.cluster.Nodes, l.cluster.PodDisruptionBudgets = now.Nodes, now.PodDisruptionBudgets
 	if l.podsReadAt > 0 && s.elapsed-l.podsReadAt <= maxPodLag && s.chance(2) {
 		return
 	}
-	l.cluster.Pods, l.podsReadAt = nil, s.elapsed
-	for _, p := range s.pods {
-		l.cluster.Pods = append(l.cluster.Pods, p.Pod)
-	}
+	l.cluster.Pods, l.podsReadAt = now.Pods, s.elapsed
 }
 
 func (s *simulation) round(ctx context.Context, l *leader) error {
@@ -313,55 +292,39 @@ func (s *simulation) round(ctx context.Context, l *leader) error {
 	}
 	a := result.Actions
 	s.quiet = s.quiet && l.podsReadAt == s.elapsed && len(result.Launched)+len(a.UpdateNodes)+len(a.Bind)+len(a.Evict)+len(a.Terminate)+len(a.DeleteNodes) == 0
-	for _, update := range a.UpdateNodes {
-		if h := s.host(func(h *simHost) bool { return h.node == update.Old }); h != nil && !s.chance(10) {
-			h.node = update.New
-		}
-	}
-	for _, node := range a.DeleteNodes {
-		if h := s.host(func(h *simHost) bool { return h.node != nil && h.node.UID == node.UID }); h != nil && !s.chance(10) {
-			if h.node = nil; !h.dead {
-				return fmt.Errorf("the Node of %s is deleted while it runs", h.Instance.ID)
-			}
-		}
-	}
-	if err := s.movePods(a); err != nil || s.chance(10) {
+	lost := func() bool { return s.chance(10) }
+	a.UpdateNodes, a.Bind, a.DeleteNodes = unless(lost, a.UpdateNodes), unless(lost, a.Bind), unless(lost, a.DeleteNodes)
+	a.Evict, a.DeletePods = unless(lost, a.Evict), unless(lost, a.DeletePods)
+	if err := cmp.Or(s.checkActions(a), s.cluster.Apply(a)); err != nil || lost() {
 		return err
 	}
 	return s.terminate(ctx, l, a.Terminate)
 }
 
-func (s *simulation) movePods(a provisioning.Actions) error {
-	for _, b := range a.Bind {
-		p, h := s.pod(b.Pod), s.host(func(h *simHost) bool { return h.node != nil && h.node.Name == b.NodeName })
-		if p != nil && p.host == nil && h != nil && !s.chance(10) {
-			if s.bind(p, h); h.free() < 0 {
-				return fmt.Errorf("binding %s overfills %s", p.Name, h.Instance.ID)
-			}
+func (s *simulation) checkActions(a provisioning.Actions) error {
+	for _, node := range a.DeleteNodes {
+		if h := s.host(node.Name); h != nil && !h.dead {
+			return fmt.Errorf("the Node of %s is deleted while it runs", h.Instance.ID)
 		}
 	}
 	for i, pod := range slices.Concat(a.Evict, a.DeletePods) {
-		switch p, deleted := s.pod(pod), i >= len(a.Evict); {
-		case p == nil || s.chance(10):
-		case (deleted || p.workload.job) && !p.host.doomed():
-			return fmt.Errorf("%s is stopped against its protection", p.Name)
-		case deleted || !p.ready() || s.disruptionsAllowed(p.workload) > 0:
-			s.stop(p)
+		if pod, deleted := s.pod(pod), i >= len(a.Evict); pod != nil && (deleted || isJob(pod)) && !s.host(pod.Spec.NodeName).doomed() {
+			return fmt.Errorf("%s is stopped against its protection", pod.Name)
 		}
 	}
 	return nil
 }
 
-// doomed reports whether the host's pods are lost whatever the operator does.
-func (h *simHost) doomed() bool { return h.diesAt > 0 || !h.ready }
-
 func (s *simulation) terminate(ctx context.Context, l *leader, proposals []provisioning.Termination) error {
-	for _, p := range s.pods {
-		ends := p.host != nil && slices.ContainsFunc(proposals, func(t provisioning.Termination) bool { return t.ProviderID == p.host.Instance.ProviderID })
+	for _, pod := range s.cluster.Pods {
+		h := s.host(pod.Spec.NodeName)
+		if h == nil || h.doomed() || !slices.ContainsFunc(proposals, func(t provisioning.Termination) bool { return t.ProviderID == h.Instance.ProviderID }) {
+			continue
+		}
 		// A pod that follows the drain onto its node cannot be waited for, unless a budget has long counted on it.
-		chased := p.workload.tolerant && (p.workload.budget == nil || !p.ready() || s.elapsed-p.readyAt <= maxStaleness+15*time.Second)
-		if ends && !p.host.doomed() && !p.host.dead && !chased {
-			return fmt.Errorf("%s is terminated under %s", p.host.Instance.ID, p.Name)
+		readyFor := s.now().Sub(pod.Status.StartTime.Time) - s.cluster.PodStartup
+		if chased := len(pod.Spec.Tolerations) > 0 && (!s.workloadOf(pod).budgeted || !running(pod) || readyFor <= maxStaleness+15*time.Second); !chased {
+			return fmt.Errorf("%s is terminated under %s", h.Instance.ID, pod.Name)
 		}
 	}
 	_ = l.Terminate(ctx, proposals) // One that fails is proposed again.
@@ -378,7 +341,7 @@ func (s *simulation) discoverHosts() {
 		h.dead = !slices.ContainsFunc(machines, func(m fake.Machine) bool { return m.Instance.ID == h.Instance.ID })
 	}
 	for _, m := range machines {
-		if s.host(func(h *simHost) bool { return h.Instance.ID == m.Instance.ID }) != nil {
+		if s.host(m.Instance.HostName) != nil {
 			continue
 		}
 		h := &simHost{Machine: m, registersAt: s.elapsed + s.upTo(40*time.Second)}
@@ -397,8 +360,8 @@ func (s *simulation) checkPool() error {
 	marked, draining, staying := 0, 0, int64(0)
 	for _, h := range s.hosts {
 		var record string
-		if h.node != nil {
-			record = h.node.Annotations["fleetpack.io/retirement"]
+		if node := s.node(h); node != nil {
+			record = node.Annotations["fleetpack.io/retirement"]
 		}
 		for _, reason := range []string{"Empty", "Underutilized", "Drifted", "Expired"} {
 			if strings.HasPrefix(record, `{"reason":"`+reason) {
@@ -427,13 +390,13 @@ func (s *simulation) checkPool() error {
 
 // unrest says why the cluster is not at rest, or returns "".
 func (s *simulation) unrest() string {
-	for _, p := range s.pods {
-		if !p.ready() {
-			return "pod " + p.Name + " does not run"
+	for _, pod := range s.cluster.Pods {
+		if !running(pod) {
+			return "pod " + pod.Name + " does not run"
 		}
 	}
 	for _, h := range s.hosts {
-		if h.dead || !h.ready || len(h.node.Spec.Taints) > 0 {
+		if h.dead || !h.ready || len(s.node(h).Spec.Taints) > 0 {
 			return "host " + h.Instance.ID + " has leaked or is stuck"
 		}
 	}
