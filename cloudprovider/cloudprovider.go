@@ -53,9 +53,11 @@ type LaunchRequest struct {
 	// in one zone, and none starts unless MinCount can. It is at most Count, and at
 	// most 1,000. The Failure for a missed minimum has no Scope, since a smaller
 	// launch may succeed. A provider may be unable to promise this, so check the result.
-	MinCount  int
-	Pool      string
-	NodeClass string
+	MinCount int
+	// AcrossZones lets the instances of such a launch start in several zones. They are then of one type.
+	AcrossZones bool
+	Pool        string
+	NodeClass   string
 	// Alternatives are what the provider may choose from, cheapest first by the
 	// caller's prices. All their offerings have one capacity type.
 	Alternatives []instancetypes.Alternative

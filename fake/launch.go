@@ -93,9 +93,9 @@ func (c *Cloud) fulfil(request cloudprovider.LaunchRequest, now time.Time) *laun
 	if request.MinCount < 2 {
 		return c.fill(request, nodeClass, choices, now)
 	}
-	missed := &cloudprovider.Failure{Kind: cloudprovider.ErrNoCapacity, Message: fmt.Sprintf("no zone can start %d instances together", request.MinCount)}
-	for _, inZone := range lo.PartitionBy(choices, func(c choice) string { return c.place.Zone }) {
-		outcome := c.fill(request, nodeClass, inZone, now)
+	missed := &cloudprovider.Failure{Kind: cloudprovider.ErrNoCapacity, Message: fmt.Sprintf("%d instances cannot start together", request.MinCount)}
+	for _, together := range lo.PartitionBy(choices, func(c choice) string { return lo.Ternary(request.AcrossZones, c.place.InstanceType, c.place.Zone) }) {
+		outcome := c.fill(request, nodeClass, together, now)
 		if len(outcome.instances) >= request.MinCount {
 			return outcome
 		}
@@ -174,7 +174,7 @@ func (c *Cloud) obstacle(nodeClass *class, place faults.Place) *cloudprovider.Fa
 // fingerprint covers all of a request that can change what is launched.
 func fingerprint(request cloudprovider.LaunchRequest) (sum [sha256.Size]byte) {
 	hash := sha256.New()
-	fmt.Fprintf(hash, "%d %d %q %q %q %q %q %q", request.Count, request.MinCount, request.Pool, request.NodeClass, request.PreferredZone, request.Labels, request.Devices, request.Notes)
+	fmt.Fprintf(hash, "%d %d %t %q %q %q %q %q %q", request.Count, request.MinCount, request.AcrossZones, request.Pool, request.NodeClass, request.PreferredZone, request.Labels, request.Devices, request.Notes)
 	for _, taint := range request.Taints {
 		fmt.Fprintf(hash, " %q", taint.ToString())
 	}

@@ -27,6 +27,7 @@ const spotPassesPerRound = 2
 type availability struct {
 	scopes map[cloudprovider.Scope]outage
 	pools  map[string]outage
+	gangs  gangMisses
 	// spotFailures counts, by class, this round's passes in which spot ran out.
 	spotFailures map[string]int
 }
@@ -39,15 +40,16 @@ type outage struct {
 }
 
 func newAvailability() *availability {
-	return &availability{scopes: map[cloudprovider.Scope]outage{}, pools: map[string]outage{}}
+	return &availability{scopes: map[cloudprovider.Scope]outage{}, pools: map[string]outage{}, gangs: gangMisses{}}
 }
 
 func (a *availability) clone() *availability {
-	return &availability{scopes: maps.Clone(a.scopes), pools: maps.Clone(a.pools)}
+	return &availability{scopes: maps.Clone(a.scopes), pools: maps.Clone(a.pools), gangs: maps.Clone(a.gangs)}
 }
 
 func (a *availability) beginRound(v *view) {
 	a.spotFailures = map[string]int{}
+	a.gangs.beginRound(v)
 	maps.DeleteFunc(a.scopes, func(_ cloudprovider.Scope, o outage) bool { return o.Lapsed(v.Now, offeringRests) })
 	maps.DeleteFunc(a.pools, func(_ string, o outage) bool { return o.Lapsed(v.Now, offeringRests) })
 }
@@ -121,7 +123,7 @@ func (a *availability) unavailable(v *view) (list []packing.Unavailability) {
 			list = append(list, packing.Unavailability{Pool: pool.Name, Code: o.code, Message: o.message})
 		}
 	}
-	for _, r := range a.restingScopes(v, false) {
+	for _, r := range append(a.restingScopes(v, false), a.gangs.unavailable()...) {
 		list = append(list, r.Unavailability)
 	}
 	for _, class := range slices.Sorted(maps.Keys(a.spotFailures)) {
@@ -172,7 +174,7 @@ func (a *availability) avoided(v *view) (list []Avoidance) {
 			list = append(list, resting{packing.Unavailability{Pool: pool, Code: o.code, Message: o.message}, o.Until}.avoidance(v))
 		}
 	}
-	for _, r := range a.restingScopes(v, true) {
+	for _, r := range append(a.restingScopes(v, true), a.gangs.unavailable()...) {
 		list = append(list, r.avoidance(v))
 	}
 	return list
@@ -180,6 +182,9 @@ func (a *availability) avoided(v *view) (list []Avoidance) {
 
 func (r resting) avoidance(v *view) Avoidance {
 	a := Avoidance{Pool: r.Pool, NodeClass: r.NodeClass, Code: cmp.Or(r.Code, packing.ReasonNoCapacity), Message: cmp.Or(r.Message, "the cloud is short of capacity")}
+	if r.Gang.Name != "" {
+		a.Gang = r.Gang.String()
+	}
 	if len(r.Requirements) > 0 {
 		a.Labels = lo.SliceToMap(r.Requirements, func(r instancetypes.Requirement) (string, []string) { return r.Key, r.Values })
 	}
@@ -207,6 +212,9 @@ func unavailabilityOf(scope cloudprovider.Scope, types []string) packing.Unavail
 func (a *availability) wakeAfterRests(out *report) {
 	for _, o := range a.scopes {
 		out.wakeAt(o.Until)
+	}
+	for _, miss := range a.gangs {
+		out.wakeAt(miss.Until)
 	}
 	for _, o := range a.pools {
 		out.wakeAt(o.Until)

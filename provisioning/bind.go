@@ -21,11 +21,14 @@ type candidate struct {
 }
 
 // bind proposes the bindings that the scheduler could make now, one after another.
-func (h *handOver) bind(v *view, out *report, assigned *assignments, arrivals []*arrival, checked *packing.Plan) {
+func (h *handOver) bind(v *view, out *report, assigned *assignments, arrivals []*arrival, checked *packing.Plan, restrained map[podindex.ID]bool) {
 	claims := boundClaims(v)
 	waiting := h.candidates(v, assigned, arrivals, checked, claims)
 	var pods []*corev1.Pod
-	for _, c := range waiting {
+	for i, c := range waiting {
+		if restrained[podindex.IDOf(c.pod)] {
+			waiting[i].to = nil
+		}
 		pods = append(pods, c.pod)
 	}
 	counts := skew.New(pods, v.cluster.Pods, v.cluster.Nodes)

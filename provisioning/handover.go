@@ -38,6 +38,8 @@ type arrival struct {
 	receiving, busy bool
 	// contested is true while another process may be binding to it.
 	contested bool
+	// restrained is true while it waits for the other nodes of a gang.
+	restrained bool
 }
 
 func newHandOver() *handOver {
@@ -46,7 +48,8 @@ func newHandOver() *handOver {
 
 func (r *round) handOverPods(ctx context.Context) {
 	v, out := r.view, r.out
-	arrivals := r.handOver.arrivals(v, out, r.tracker, r.assignments)
+	restrained := r.gangs.restrain(v, r.tracker, r.assignments)
+	arrivals := r.handOver.arrivals(v, out, r.tracker, r.assignments, restrained.machines)
 	var opened []string
 	for _, a := range arrivals {
 		if a.receiving {
@@ -67,12 +70,12 @@ func (r *round) handOverPods(ctx context.Context) {
 			out.fail("check pods before binding", err)
 			return
 		}
-		r.handOver.bind(v, out, r.assignments, arrivals, plan)
+		r.handOver.bind(v, out, r.assignments, arrivals, plan, restrained.pods)
 	}
 	r.dispatch(r.handOver.open(v, out, arrivals))
 }
 
-func (h *handOver) arrivals(v *view, out *report, fleet *tracker, assigned *assignments) (arrivals []*arrival) {
+func (h *handOver) arrivals(v *view, out *report, fleet *tracker, assigned *assignments, restrained map[*machine]bool) (arrivals []*arrival) {
 	maps.DeleteFunc(h.offered, func(id podindex.ID, _ *machine) bool { return !v.needsNode(id, nil) })
 	maps.DeleteFunc(h.boundAt, func(m *machine, _ clock.Instant) bool { return m.phase != registered })
 	machines := fleet.where(func(m *machine) bool { return m.phase < open && m.node != nil })
@@ -84,13 +87,16 @@ func (h *handOver) arrivals(v *view, out *report, fleet *tracker, assigned *assi
 		vacant[vacancy.machine] = true
 	}
 	for _, m := range machines {
+		if restrained[m] && m.intent.Gang {
+			m.restrainedAt = v.Now
+		}
 		if m.phase == registered && (!m.held() || m.pastDeadline(v)) {
 			m.enter(unheld, out)
 		}
-		a := &arrival{machine: m, pods: awaiting[m], contested: !v.Elapsed(m.inheritedAt, overlap)}
+		a := &arrival{machine: m, pods: awaiting[m], contested: !v.Elapsed(m.inheritedAt, overlap), restrained: restrained[m]}
 		a.receiving = m.phase == registered && !a.contested && len(a.pods) > 0 && m.usable(v)
 		// The successors of the pods that are to be evicted need the room too.
-		a.busy = vacant[m] || slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+		a.busy = a.restrained || vacant[m] || slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
 		arrivals = append(arrivals, a)
 	}
 	return arrivals
@@ -106,7 +112,7 @@ func (h *handOver) open(v *view, out *report, arrivals []*arrival) (findings []f
 		switch booting := m.booting(v); {
 		case m.phase == registered:
 			out.wakeAt(m.deadline(v))
-		case booting && !m.described(v), m.shifted():
+		case booting && (a.restrained || !m.described(v)), m.shifted():
 		case usable && lacks == "":
 			m.enter(open, out)
 			age := time.Duration(v.Now - m.bornAt).Round(time.Second)

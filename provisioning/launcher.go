@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -37,6 +38,8 @@ type launcher struct {
 // launch is one request, and the like nodes that it is for.
 type launch struct {
 	request cloudprovider.LaunchRequest
+	// gang is set if the nodes are all for one, and for no other.
+	gang types.NamespacedName
 	// waiting holds the nodes that have no instance yet, and claimed the provider IDs of the others.
 	waiting []purchase
 	claimed map[string]bool
@@ -83,7 +86,7 @@ func (l *launcher) clone(twins twins) *launcher {
 	return c
 }
 
-func (l *launcher) launch(ctx context.Context, v *view, out *report, fleet *tracker, nodes []packing.Node) outcome {
+func (l *launcher) launch(ctx context.Context, v *view, out *report, fleet *tracker, nodes []packing.Node, gangs []packing.PlannedGang) outcome {
 	machines := make([]*machine, len(nodes))
 	if len(nodes) == 0 {
 		return outcome{}
@@ -94,6 +97,7 @@ func (l *launcher) launch(ctx context.Context, v *view, out *report, fleet *trac
 	}
 	launches := group(v, nodes)
 	for _, one := range launches {
+		l.availability.gangs.demand(one, gangs)
 		standIn := largestOf(one.request.Alternatives)
 		for i := range one.waiting {
 			p := &one.waiting[i]
@@ -155,7 +159,7 @@ func (l *launcher) send(ctx context.Context, v *view, out *report, fleet *tracke
 	for _, one := range launches {
 		again := l.settle(v, out, fleet, one, &result)
 		result.fellShort = result.fellShort || again
-		if again && one.request.Alternatives[0].Offerings[0].CapacityType == instancetypes.Spot && errors.Is(one.err, cloudprovider.ErrNoCapacity) {
+		if again && one.request.MinCount == 0 && one.request.Alternatives[0].Offerings[0].CapacityType == instancetypes.Spot && errors.Is(one.err, cloudprovider.ErrNoCapacity) {
 			outOfSpot[one.request.NodeClass] = true
 		}
 	}
@@ -211,6 +215,7 @@ func (l *launcher) settle(v *view, out *report, fleet *tracker, one *launch, res
 		}
 	}
 	marked := l.availability.mark(v, one.request, one.reply.Failures)
+	marked = l.availability.gangs.note(v, one) || marked
 	if len(one.waiting) == 0 {
 		return false
 	}

@@ -26,6 +26,8 @@ type machine struct {
 	// progress is the latest phase up to open, and so the one that a retirement returns to.
 	phase, progress                    phase
 	bornAt, registeredAt, terminatedAt clock.Instant
+	// restrainedAt is the latest round in which it waited for the other nodes of a gang.
+	restrainedAt clock.Instant
 	// retirement is set from leaving on.
 	retirement *retirement
 
@@ -79,7 +81,7 @@ func (m *machine) booting(v *view) bool {
 	case !m.staying(), m.shifted(), m.node == nil && m.phase != launched, m.node != nil && m.initialized && !m.held():
 		return false
 	}
-	return v.Now < m.joinDeadline(v)
+	return v.Now < m.joinDeadline(v) || m.intent.Gang && m.awaitsGang(v)
 }
 
 func (m *machine) joinDeadline(v *view) clock.Instant {

@@ -23,6 +23,8 @@ type memory struct {
 	// assignments say which pods are meant for which node, and handOver binds them there.
 	assignments *assignments
 	handOver    *handOver
+	// gangs keeps their nodes together until they start.
+	gangs *gangs
 	// ration says which pods must not have another node yet.
 	ration *ration
 	// scaler, rotation and notices lead to retirements, and terminator carries them out.
@@ -37,7 +39,7 @@ type memory struct {
 
 func newMemory(cloud cloudprovider.CloudProvider) *memory {
 	return &memory{
-		catalog: catalog.New(), tracker: newTracker(cloud), launcher: newLauncher(cloud), assignments: newAssignments(),
+		catalog: catalog.New(), tracker: newTracker(cloud), launcher: newLauncher(cloud), assignments: newAssignments(), gangs: newGangs(),
 		handOver: newHandOver(), ration: newRation(), scaler: newScaler(), notices: notices{}, terminator: newTerminator(),
 		joining: joining{suspect.New()}, rotation: newRotation(), outlook: newOutlook(),
 	}
@@ -54,7 +56,7 @@ func (m *memory) clone() *memory {
 	t := twins{map[*machine]*machine{}, map[*retirement]*retirement{}}
 	return &memory{
 		clock: m.clock, catalog: m.catalog.Clone(), tracker: m.tracker.clone(t), launcher: m.launcher.clone(t),
-		assignments: m.assignments.clone(t), handOver: newHandOver(), ration: m.ration.clone(t),
+		assignments: m.assignments.clone(t), handOver: newHandOver(), ration: m.ration.clone(t), gangs: m.gangs.clone(t),
 		scaler: newScaler(), notices: maps.Clone(m.notices), terminator: m.terminator.clone(t),
 		joining: joining{m.joining.record.Clone()}, rotation: newRotation(), outlook: m.outlook.clone(),
 	}

@@ -39,7 +39,7 @@ var phases = [...]struct {
 	launched:  {PhaseLaunched, []phase{overdue, registered, leaving}, (*machine).joinDeadline},
 	overdue:   {PhaseOverdue, []phase{registered, leaving}, nil},
 	registered: {PhaseRegistered, []phase{unheld, leaving}, func(m *machine, v *view) clock.Instant {
-		return m.registeredAt.Add(v.options.HoldTimeout)
+		return max(m.registeredAt, m.restrainedAt).Add(v.options.HoldTimeout)
 	}},
 	unheld: {PhaseUnheld, []phase{open, registered, leaving}, (*machine).joinDeadline},
 	open:   {PhaseOpen, []phase{registered, leaving}, nil},

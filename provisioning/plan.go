@@ -25,9 +25,8 @@ func (r *round) planAndLaunch(ctx context.Context) {
 			return
 		}
 		r.record(plan)
-		admits := r.joining.gate()
-		nodes := slices.DeleteFunc(slices.Clone(plan.Nodes), func(node packing.Node) bool { return !admits(node) })
-		if !r.launch(ctx, nodes).fellShort && (len(nodes) == len(plan.Nodes) || r.launcher.throttled.Active(r.view.Now)) || ctx.Err() != nil {
+		nodes := admitted(plan.Nodes, r.joining.gate())
+		if !r.launchGangsFirst(ctx, nodes) && (len(nodes) == len(plan.Nodes) || r.launcher.throttled.Active(r.view.Now)) || ctx.Err() != nil {
 			return
 		}
 	}
@@ -35,7 +34,7 @@ func (r *round) planAndLaunch(ctx context.Context) {
 }
 
 func (r *round) launch(ctx context.Context, nodes []packing.Node) outcome {
-	result := r.launcher.launch(ctx, r.view, r.out, r.tracker, nodes)
+	result := r.launcher.launch(ctx, r.view, r.out, r.tracker, nodes, r.gangs.planned)
 	for i, m := range result.machines {
 		if m != nil {
 			r.assignments.assign(place{machine: m}, nodes[i].Pods...)
@@ -71,7 +70,9 @@ func (r *round) plan(ctx context.Context) *packing.Plan {
 			r.assignments.assignExisting(r.tracker, plan.Existing)
 		case r.ration.withholdHeadroom(v, r.tracker, plan, r.waiting), r.joining.relent(v, plan), r.terminator.callOffUnfit(v, out, r.tracker, plan):
 		default:
-			r.assignments.replace(v, r.tracker, plan)
+			if r.assignments.replace(v, r.tracker, plan); r.releasePartialGangs(plan) {
+				continue // Their share of a limit is free again, and their other pods need nodes.
+			}
 			plan.Unmet = append(plan.Unmet, unmet...)
 			r.waiting.explain(plan)
 			return plan
@@ -83,7 +84,7 @@ func (r *round) plan(ctx context.Context) *packing.Plan {
 func (r *round) pack(ctx context.Context, requests []packing.NodeRequest) (*packing.Plan, error) {
 	v := r.view
 	var templates []packing.PodTemplate
-	if len(v.templates) > 0 && r.tracker.settled(v) && len(r.tracker.inheritedBooting(v)) == 0 {
+	if len(v.templates) > 0 && r.plansHeadroom() {
 		for i, template := range v.templates {
 			if _, waits := r.waiting.templates[i]; !waits {
 				templates = append(templates, template)
@@ -100,11 +101,16 @@ func (r *round) pack(ctx context.Context, requests []packing.NodeRequest) (*pack
 	return packing.Pack(ctx, input)
 }
 
+// plansHeadroom waits for the nodes that an earlier process may have bought for it. Those of a gang wait for a plan themselves.
+func (r *round) plansHeadroom() bool {
+	return r.tracker.settled(r.view) && !slices.ContainsFunc(r.tracker.inheritedBooting(r.view), func(m *machine) bool { return !m.intent.Gang })
+}
+
 // input is the snapshot with all that we remember. It asks for no nodes and no headroom.
 func (r *round) input() packing.Input {
 	v := r.view
 	input := packing.Input{
-		Cluster: v.cluster, Pools: v.poolList, InstanceTypes: v.types.Types(),
+		Cluster: v.cluster, Gangs: v.gangs, Pools: v.poolList, InstanceTypes: v.types.Types(),
 		Unavailable: append(r.launcher.availability.unavailable(v), r.joining.unavailable(v, r.tracker)...),
 		Assignments: r.assignments.byName(), Leaving: slices.Sorted(maps.Keys(r.tracker.leaving())),
 		OwnerID: v.ownerID, Now: v.Time(), Options: v.options.Packing, Cache: r.cache,
@@ -144,6 +150,7 @@ func (m *machine) asLaunching(v *view) []packing.LaunchingNode {
 
 // launchGiven launches the caller's plan, but for the nodes that would be duplicates.
 func (r *round) launchGiven(ctx context.Context, plan *packing.Plan) {
+	r.reviewGangs(ctx)
 	r.record(plan)
 	have, lacking := machinesByRequest(r.view, r.tracker), map[string]int{}
 	for _, request := range r.view.requests {
@@ -165,7 +172,8 @@ func (r *round) launchGiven(ctx context.Context, plan *packing.Plan) {
 			}
 		}
 	}
-	if r.launch(ctx, nodes).fellShort {
+	if r.launchGangsFirst(ctx, r.wholeGangs(plan, nodes)) {
+		r.reviewGangs(ctx)
 		r.out.wakeIn(soon)
 	}
 }

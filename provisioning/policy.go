@@ -42,6 +42,7 @@ var policies = map[packing.DisruptionReason]policy{
 	DisruptionUnfit:                 {},
 	DisruptionReleased:              {},
 	DisruptionMaintenance:           {refills: true},
+	DisruptionPartialGang:           {atOnce: true, sparesJobs: true},
 	DisruptionNodeDeleted:           {atOnce: true},
 	DisruptionNeverJoined:           {atOnce: true, grace: brokenNodeGrace},
 	packing.DisruptionInterrupted:   {atOnce: true, grace: interruptionGrace, forced: true},

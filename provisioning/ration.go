@@ -105,6 +105,16 @@ func (r *ration) charge(v *view, p purchase) {
 	}
 }
 
+// refund takes a machine off the count of its pods.
+func (r *ration) refund(m *machine) {
+	for id, t := range r.tallies {
+		if t.latest == m {
+			t.launches, t.latest = t.launches-1, nil
+			r.tallies[id] = t
+		}
+	}
+}
+
 // withhold puts the plan's pods that must not have a new node on the list, and reports
 // whether there were any. With everyone set, it also asks of those that got a place.
 func (r *ration) withhold(v *view, out *report, fleet *tracker, plan *packing.Plan, list *waitlist, everyone bool) (found bool) {
@@ -121,7 +131,9 @@ func (r *ration) withhold(v *view, out *report, fleet *tracker, plan *packing.Pl
 				continue
 			}
 			if code, message := r.reasonToWait(v, out, fleet, pod, limited, inherited); code != "" {
-				list.pods[pod], found = packing.Reason{Code: code, Temporary: true, Message: message}, true
+				for _, waits := range append(v.fellows(v.pending, []*corev1.Pod{pod}), pod) {
+					list.pods[waits], found = packing.Reason{Code: code, Temporary: true, Message: message}, true
+				}
 			}
 		}
 	}
@@ -160,7 +172,8 @@ func (r *ration) reasonToWait(v *view, out *report, fleet *tracker, pod *corev1.
 		out.wakeAt(fleet.startedAt.Add(v.options.ListingLag))
 		return ReasonRestart, restartMessage
 	}
-	if slices.ContainsFunc(inherited, func(node expectedNode) bool { return node.mayBeFor(pod) }) {
+	// The nodes that a gang has inherited wait for the others.
+	if v.groups.Of(pod) == nil && slices.ContainsFunc(inherited, func(node expectedNode) bool { return node.mayBeFor(pod) }) {
 		return ReasonRestart, "waiting for nodes that were launched before a restart"
 	}
 	if image := v.images.awaited(v, pod); image != "" {

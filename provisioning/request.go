@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -19,19 +21,39 @@ import (
 // maxNodesPerRequest keeps one request well within what a cloud launches in a burst.
 const maxNodesPerRequest = 500
 
+// launchKind is the same for nodes that may share a request, if their alternatives are too.
+type launchKind struct {
+	shape string
+	gang  types.NamespacedName
+}
+
+func kindOf(node packing.Node, intent stored.Intent) launchKind {
+	first := node.Alternatives[0]
+	kind := launchKind{shape: fmt.Sprintf("%q %q %v %s %v", node.Pool, node.NodeClass, intent, first.InstanceType.Name, first.Offerings)}
+	if len(node.Gangs) == 1 {
+		kind.gang = node.Gangs[0]
+	}
+	return kind
+}
+
 // group makes one launch for each set of like nodes.
 func group(v *view, nodes []packing.Node) []*launch {
 	var launches []*launch
-	candidates := map[string][]*launch{}
+	candidates := map[launchKind][]*launch{}
+	intents := lo.Map(nodes, func(node packing.Node, _ int) stored.Intent { return intentOf(v, node) })
+	keys := lo.Map(nodes, func(node packing.Node, i int) launchKind { return kindOf(node, intents[i]) })
+	alike := lo.CountValues(keys)
 	for index, node := range nodes {
-		intent, first := intentOf(v, node), node.Alternatives[0]
-		key := fmt.Sprintf("%q %q %v %s %v", node.Pool, node.NodeClass, intent, first.InstanceType.Name, first.Offerings)
+		intent, key := intents[index], keys[index]
+		if alike[key] == 1 {
+			key.gang = types.NamespacedName{} // One node is all or nothing in any request.
+		}
 		at := slices.IndexFunc(candidates[key], func(l *launch) bool {
 			return len(l.waiting) < maxNodesPerRequest && sameAlternatives(l.request.Alternatives, node.Alternatives)
 		})
 		if at < 0 {
 			at = len(candidates[key])
-			l := &launch{request: requestFor(v, node, intent), claimed: map[string]bool{}}
+			l := &launch{request: requestFor(v, node, intent), gang: key.gang, claimed: map[string]bool{}}
 			candidates[key], launches = append(candidates[key], l), append(launches, l)
 		}
 		l := candidates[key][at]
@@ -59,7 +81,7 @@ func openLabels(v *view, node packing.Node) map[string]string {
 func intentOf(v *view, node packing.Node) stored.Intent {
 	intent := stored.Intent{PoolRevision: v.pools[node.Pool].revision, Labels: openLabels(v, node)}
 	if !v.static(node.Pool) {
-		intent.Request = node.Request
+		intent.Request, intent.Gang = node.Request, node.Request == "" && len(node.Gangs) > 0
 	}
 	needs := []corev1.ResourceList{node.Requested}
 	if request := v.request(node.Request); request != nil {

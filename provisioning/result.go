@@ -39,6 +39,8 @@ type Snapshot struct {
 	// ProvisioningRequests ask for room for pods that are yet to be made. Pass all that
 	// exist, in every round, and carry out [Actions.UpdateRequests].
 	ProvisioningRequests []ProvisioningRequest
+	// Gangs declares gangs, beside those that the pods name themselves.
+	Gangs []packing.Gang
 	// Interruptions are the notices that came since the last round. Acknowledge
 	// them once the round's actions are carried out.
 	Interruptions []cloudprovider.Interruption
@@ -179,4 +181,6 @@ const (
 	// DisruptionReleased is an ensured node that is no longer asked for, or a replacement
 	// that is no longer needed and that its pool's limits have no room for.
 	DisruptionReleased packing.DisruptionReason = "Released"
+	// DisruptionPartialGang is an unused node that was bought for a gang which cannot start on it.
+	DisruptionPartialGang packing.DisruptionReason = "PartialGang"
 )

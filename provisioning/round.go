@@ -46,6 +46,7 @@ func (r *round) observe(ctx context.Context, interruptions []cloudprovider.Inter
 	r.rotation.resume(v, r.tracker)
 	r.dispatch(r.notices.match(r.tracker))
 	r.dispatch(r.tracker.check(v, out))
+	r.dispatch(r.gangs.stragglers(v, out, r.tracker, r.assignments))
 	r.dispatch(surplus(v, r.tracker))
 	r.dispatch(r.ration.unused(v, r.assignments.wanted))
 	r.terminator.review(v, out, r.tracker)
@@ -63,6 +64,7 @@ func (r *round) act(ctx context.Context, buy func(*round)) {
 	}
 	r.book(r.launcher.resend(ctx, v, out, r.tracker, r.assignments.wanted))
 	buy(r)
+	r.releaseOverdueGangs()
 	r.ration.report(v, out)
 	r.handOverPods(ctx)
 	r.advanceRetirements(ctx)

@@ -161,6 +161,8 @@ type BudgetStatus struct {
 type Avoidance struct {
 	Pool      string `json:"pool,omitempty"`
 	NodeClass string `json:"nodeClass,omitempty"`
+	// Gang, as NAMESPACE/NAME, is set where only one avoids them.
+	Gang string `json:"gang,omitempty"`
 	// Labels selects the offerings whose nodes would have one of the values under each key.
 	Labels  map[string][]string `json:"labels,omitempty"`
 	Code    packing.ReasonCode  `json:"code"`

@@ -8,12 +8,14 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/kube"
+	"github.com/fleetpack/fleetpack/internal/podgroup"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning/internal/catalog"
 	"github.com/fleetpack/fleetpack/provisioning/internal/clock"
@@ -36,6 +38,9 @@ type view struct {
 	pods    *podindex.Index
 	pending []*corev1.Pod
 	images  *images
+	// gangs has the valid declarations, and groups tells the gang of any pod.
+	gangs  []packing.Gang
+	groups *podgroup.Directory
 	// blind is true with no pods, no nodes or no pools. That may be true, but is what
 	// a cache that has not filled looks like too.
 	blind bool
@@ -81,6 +86,7 @@ func (v *view) read(snapshot Snapshot, out *report) {
 		out.fail("snapshot", err)
 	}
 	v.cluster = c
+	v.readGangs(snapshot.Gangs, leaveOut)
 	v.readPods()
 	v.readNodes(leaveOut)
 	v.readPools(snapshot.Pools, leaveOut)
@@ -107,8 +113,18 @@ func (v *view) readPods() {
 			unserved[pod] = true
 		}
 	}
+	// A gang's scheduler may mark only the pod that it failed at, and leaves those with a gate alone.
+	if fellows := slices.DeleteFunc(v.fellows(lo.Keys(unserved), v.pending), func(pod *corev1.Pod) bool { return !v.mayServe(pod) }); len(fellows) > 0 {
+		for _, pod := range fellows {
+			delete(unserved, pod)
+		}
+		v.pending = slices.SortedFunc(slices.Values(slices.Concat(v.pending, fellows)), podindex.Compare)
+	}
 	v.cluster.Pods = without(v.pods.All(), unserved)
 }
+
+// podless reports whether the snapshot has no real pods.
+func (v *view) podless() bool { return len(v.pods.All()) == 0 }
 
 // without never changes the list, and copies it only if it must.
 func without[V any](pods []*corev1.Pod, dropped map[*corev1.Pod]V) []*corev1.Pod {
@@ -125,7 +141,11 @@ func (v *view) serves(pod *corev1.Pod) bool {
 	marked := pod.CreationTimestamp.IsZero() || slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && c.Reason == corev1.PodReasonUnschedulable
 	})
-	return marked && slices.Contains(v.options.SchedulerNames, schedulerOf(pod)) && (v.options.Filter == nil || v.options.Filter(pod))
+	return marked && v.mayServe(pod)
+}
+
+func (v *view) mayServe(pod *corev1.Pod) bool {
+	return slices.Contains(v.options.SchedulerNames, schedulerOf(pod)) && (v.options.Filter == nil || v.options.Filter(pod))
 }
 
 func schedulerOf(pod *corev1.Pod) string {

@@ -121,7 +121,7 @@ func TestAMinimumInEachMarket(t *testing.T) {
 			failures := r.failures(eight)
 			require.Len(t, failures, 1)
 			assert.Nil(t, failures[0].Scope)
-			assert.Contains(t, failures[0].Message, "no zone can start 8 instances together")
+			assert.Contains(t, failures[0].Message, "8 instances cannot start together")
 			assert.Empty(t, r.running())
 
 			// The resend finds the room used up by its own first send.

@@ -124,7 +124,7 @@ func (p *Provider) buildFleet(ctx context.Context, request cloudprovider.LaunchR
 		return nil, err
 	}
 	if request.MinCount > 1 || placement.group.Strategy == instancetypes.ClusterPlacement {
-		f.keepTogether(request.MinCount)
+		f.keepTogether(request.MinCount, request.AcrossZones && placement.group.Strategy != instancetypes.ClusterPlacement)
 	}
 	f.input.LaunchTemplateConfigs = templateConfigs(templates, f.choices, prioritized)
 	return f, nil

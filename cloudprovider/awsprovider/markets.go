@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/samber/lo"
 
@@ -49,17 +48,19 @@ func (f *fleet) setReservedMarket() bool {
 	return true
 }
 
-// keepTogether holds a fleet to one zone, and to a minimum if that is over 1.
-func (f *fleet) keepTogether(minCount int) {
+// keepTogether holds a fleet to one zone or else to one type, and to a minimum if that is over 1.
+func (f *fleet) keepTogether(minCount int, acrossZones bool) {
+	oneZone, oneType := lo.EmptyableToPtr(!acrossZones), lo.EmptyableToPtr(acrossZones)
 	minimum := lo.Ternary(minCount > 1, optional(minCount), nil)
 	switch {
 	case f.input.ReservedCapacityOptions != nil:
 		// Fleet has no such options for this market. checkMinimum stands in for them.
 	case f.input.SpotOptions != nil:
-		f.input.SpotOptions.SingleAvailabilityZone, f.input.SpotOptions.MinTargetCapacity = aws.Bool(true), minimum
+		options := f.input.SpotOptions
+		options.SingleAvailabilityZone, options.SingleInstanceType, options.MinTargetCapacity = oneZone, oneType, minimum
 	default:
 		options := lo.FromPtr(f.input.OnDemandOptions)
-		options.SingleAvailabilityZone, options.MinTargetCapacity = aws.Bool(true), minimum
+		options.SingleAvailabilityZone, options.SingleInstanceType, options.MinTargetCapacity = oneZone, oneType, minimum
 		f.input.OnDemandOptions = &options
 	}
 }
@@ -84,7 +85,7 @@ func explainMiss(request cloudprovider.LaunchRequest, final *outcome) {
 	}
 	for _, failure := range final.failures {
 		if !blamesClass(failure.Kind) && !errors.Is(failure.Kind, cloudprovider.ErrThrottled) {
-			failure.Scope, failure.Message = nil, fmt.Sprintf("no zone can start %d instances together: %s", request.MinCount, failure.Message)
+			failure.Scope, failure.Message = nil, fmt.Sprintf("%d instances cannot start together: %s", request.MinCount, failure.Message)
 		}
 	}
 	final.failures = distinct(final.failures)

@@ -27,7 +27,7 @@
 //     lowest price, and capacity-optimized a fixed but arbitrary order.
 //   - One image of the wrong architecture fails a whole fleet, and a request body
 //     may have 160 KiB. EC2 does not publish its own limit.
-//   - A fleet that is held to one zone takes the first, in its strategy's order,
+//   - A fleet that is held to one zone or type takes the first, in its strategy's order,
 //     that has room for its minimum.
 //   - Client tokens last for ever. Instances start and end at once, and a long
 //     poll of the queue waits 100 ms at most.

@@ -41,9 +41,9 @@ type fleetRequest struct {
 	pools    []*pool
 	// marketType is set for a capacity block or an interruptible reservation, and market is then on-demand.
 	marketType ec2types.MarketType
-	// oneZone keeps the instances in one zone, which must have room for minimum.
-	oneZone bool
-	minimum int
+	// oneZone and oneType keep the instances to one, which must have room for minimum.
+	oneZone, oneType bool
+	minimum          int
 }
 
 func notModelled(what string) error {
@@ -89,20 +89,23 @@ func readFleet(in *ec2.CreateFleetInput) (*fleetRequest, error) {
 	strategies, otherMarket := texts(onDemand.AllocationStrategy.Values()), target.SpotTargetCapacity
 	request.strategy = string(onDemand.AllocationStrategy)
 	request.oneZone, request.minimum = aws.ToBool(onDemand.SingleAvailabilityZone), int(aws.ToInt32(onDemand.MinTargetCapacity))
+	request.oneType = aws.ToBool(onDemand.SingleInstanceType)
 	switch target.DefaultTargetCapacityType {
 	case ec2types.DefaultTargetCapacityTypeCapacityBlock:
 		request.market, request.marketType = instancetypes.OnDemand, ec2types.MarketTypeCapacityBlock
 	case ec2types.DefaultTargetCapacityTypeReservedCapacity:
 		request.market, request.marketType = instancetypes.OnDemand, ec2types.MarketTypeInterruptibleCapacityReservation
-		request.oneZone, request.minimum = false, 0
+		request.oneZone, request.oneType, request.minimum = false, false, 0
 	default:
 	}
 	if request.market == instancetypes.Spot {
 		request.oneZone, request.minimum = aws.ToBool(spot.SingleAvailabilityZone), int(aws.ToInt32(spot.MinTargetCapacity))
+		request.oneType = aws.ToBool(spot.SingleInstanceType)
 		strategies, otherMarket = texts(spot.AllocationStrategy.Values()), target.OnDemandTargetCapacity
 		request.strategy = string(spot.AllocationStrategy)
 	}
 	spot.SingleAvailabilityZone, spot.MinTargetCapacity, onDemand.SingleAvailabilityZone, onDemand.MinTargetCapacity = nil, nil, nil, nil
+	spot.SingleInstanceType, onDemand.SingleInstanceType = nil, nil
 	switch {
 	case in.Type != ec2types.FleetTypeInstant:
 		return nil, notModelled("fleets of any type but instant")
@@ -118,11 +121,11 @@ func readFleet(in *ec2.CreateFleetInput) (*fleetRequest, error) {
 		return nil, notModelled("fleets that mix capacity types, or count anything but instances")
 	case spot != ec2types.SpotOptionsRequest{AllocationStrategy: spot.AllocationStrategy, InstanceInterruptionBehavior: spot.InstanceInterruptionBehavior},
 		onDemand != ec2types.OnDemandOptionsRequest{AllocationStrategy: onDemand.AllocationStrategy}:
-		return nil, notModelled("fleet options other than the allocation strategy, a single zone and a minimum")
+		return nil, notModelled("fleet options other than the allocation strategy, a single zone or type, and a minimum")
 	case (len(lo.FromPtr(in.ReservedCapacityOptions).ReservationTypes) > 0) != (request.marketType == ec2types.MarketTypeInterruptibleCapacityReservation):
 		return nil, refusal("InvalidFleetConfig", "ReservedCapacityOptions and the capacity type reserved-capacity need each other")
-	case request.minimum < 0 || request.minimum > min(request.count, maxMinimum) || request.minimum > 0 && !request.oneZone:
-		return nil, refusal("InvalidFleetConfig", "MinTargetCapacity needs a single zone, and can be neither over the target capacity nor over %d", maxMinimum)
+	case request.minimum < 0 || request.minimum > min(request.count, maxMinimum) || request.minimum > 0 && !request.oneZone && !request.oneType:
+		return nil, refusal("InvalidFleetConfig", "MinTargetCapacity needs a single zone or type, and can be neither over the target capacity nor over %d", maxMinimum)
 	}
 	return request, checkToken(aws.ToString(in.ClientToken))
 }
@@ -134,18 +137,21 @@ func (a *Account) allocate(x *exchange, f *fleet, request *fleetRequest) {
 	slices.SortStableFunc(open, func(p, q *pool) int {
 		return cmp.Or(cmp.Compare(rank(request.strategy, p), rank(request.strategy, q)), cmp.Compare(p.offering.Price, q.offering.Price))
 	})
-	if !request.oneZone {
+	if !request.oneZone && !request.oneType {
 		a.fill(x, f, request, open)
 		return
 	}
 	before := len(a.instances.all)
-	for _, inZone := range lo.PartitionBy(open, func(p *pool) string { return p.place.Zone }) {
-		a.fill(x, f, request, slices.Clone(inZone))
+	shared := func(p *pool) [2]string {
+		return [2]string{lo.Ternary(request.oneZone, p.place.Zone, ""), lo.Ternary(request.oneType, p.place.InstanceType, "")}
+	}
+	for _, together := range lo.PartitionBy(open, shared) {
+		a.fill(x, f, request, slices.Clone(together))
 		if len(a.instances.all)-before >= max(request.minimum, 1) {
 			return
 		}
 		a.unstart(before, x.At)
-		for _, p := range inZone {
+		for _, p := range together {
 			if len(p.started) > 0 && p.failure.code == codeNoCapacity {
 				p.failure = refusal("UnfulfillableCapacity", "Unable to fulfill request due to MinTargetCapacity constraints.")
 			}

@@ -31,6 +31,7 @@ const (
 	noteRequest = "request"
 	noteDevices = "devices"
 	noteLabels  = "labels"
+	noteGang    = "gang"
 
 	maxNoteBytes = 256
 )
@@ -44,6 +45,8 @@ type Intent struct {
 	Devices []corev1.ResourceName
 	// Labels holds the values that the plan chose for open labels.
 	Labels map[string]string
+	// Gang is true for a node that is of no use without others.
+	Gang bool
 }
 
 // Notes returns the intent as an instance keeps it.
@@ -60,12 +63,15 @@ func (i Intent) Notes() map[string]string {
 	writeNote(notes, noteRequest, i.Request)
 	writeNote(notes, noteDevices, strings.Join(devices, " "))
 	writeNote(notes, noteLabels, strings.Join(labels, " "))
+	if i.Gang {
+		notes[noteGang] = "true"
+	}
 	return notes
 }
 
 // IntentFrom is the inverse of [Intent.Notes].
 func IntentFrom(notes map[string]string) Intent {
-	i := Intent{PoolRevision: readNote(notes, notePool), Request: readNote(notes, noteRequest), Labels: map[string]string{}}
+	i := Intent{PoolRevision: readNote(notes, notePool), Request: readNote(notes, noteRequest), Labels: map[string]string{}, Gang: notes[noteGang] != ""}
 	for name := range strings.FieldsSeq(readNote(notes, noteDevices)) {
 		i.Devices = append(i.Devices, corev1.ResourceName(name))
 	}

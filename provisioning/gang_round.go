@@ -1,0 +1,113 @@
+package provisioning
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/fleetpack/fleetpack/packing"
+)
+
+var errPartOfGang = errors.New("the rest of its gang is not being launched")
+
+// launchGangsFirst launches the dearest nodes of each gang, which are the likeliest to run out,
+// beside those of no gang. The others follow only for the gangs that got theirs.
+func (r *round) launchGangsFirst(ctx context.Context, nodes []packing.Node) (fellShort bool) {
+	dearest := map[types.NamespacedName]packing.Node{}
+	for _, node := range nodes {
+		for _, gang := range node.Gangs {
+			if known, found := dearest[gang]; !found || node.Offering.Price > known.Offering.Price {
+				dearest[gang] = node
+			}
+		}
+	}
+	first, rest := lo.FilterReject(nodes, func(node packing.Node, _ int) bool {
+		return len(node.Gangs) == 0 || slices.ContainsFunc(node.Gangs, func(gang types.NamespacedName) bool { return node.Offering.Price == dearest[gang].Offering.Price })
+	})
+	result, short := r.launch(ctx, first), map[types.NamespacedName]bool{}
+	for i, m := range result.machines {
+		for _, gang := range first[i].Gangs {
+			short[gang] = short[gang] || m == nil || m.phase == forgotten
+		}
+	}
+	rest = slices.DeleteFunc(rest, func(node packing.Node) bool {
+		return slices.ContainsFunc(node.Gangs, func(gang types.NamespacedName) bool { return short[gang] })
+	})
+	return r.launch(ctx, rest).fellShort || result.fellShort
+}
+
+// admitted asks a gate about each node, and about those of a gang together.
+func admitted(nodes []packing.Node, admits func(...packing.Node) bool) []packing.Node {
+	byGang := lo.GroupBy(lo.Filter(nodes, func(node packing.Node, _ int) bool { return len(node.Gangs) > 0 }), func(node packing.Node) types.NamespacedName { return node.Gangs[0] })
+	verdicts := map[types.NamespacedName]bool{}
+	return lo.Filter(nodes, func(node packing.Node, _ int) bool {
+		if len(node.Gangs) == 0 {
+			return admits(node)
+		}
+		if !lo.HasKey(verdicts, node.Gangs[0]) {
+			verdicts[node.Gangs[0]] = admits(byGang[node.Gangs[0]]...)
+		}
+		return verdicts[node.Gangs[0]]
+	})
+}
+
+// releasePartialGangs gives back what a new plan has left of gangs' launches, and reports whether there was any.
+func (r *round) releasePartialGangs(plan *packing.Plan) bool {
+	v := r.view
+	partial := len(v.gangs) > 0 && len(v.templates) > 0 && !r.plansHeadroom()
+	for pod, reason := range r.waiting.pods {
+		passing := reason.Code == ReasonRestart || reason.Code == ReasonSettling || reason.Code == ReasonImageUnknown
+		partial = partial || passing && v.groups.Of(pod) != nil
+	}
+	findings := r.gangs.unwanted(v, r.tracker, r.assignments, plan, partial)
+	for _, f := range findings {
+		// A shortage has rests of its own. Any other cause must not make us buy and give back for ever.
+		if f.machine.progress < registered && len(r.out.result.Failed) > 0 {
+			r.ration.refund(f.machine)
+		}
+	}
+	r.dispatch(findings)
+	return len(findings) > 0
+}
+
+func (r *round) releaseOverdueGangs() {
+	late, findings := r.gangs.overdue(r.view, r.out, r.assignments)
+	for _, name := range late {
+		r.launcher.availability.gangs.rest(r.view, name)
+		r.out.wakeIn(soon)
+	}
+	r.dispatch(findings)
+}
+
+// wholeGangs returns the nodes of a caller's plan, but for those of the gangs that it has cut short.
+func (r *round) wholeGangs(plan *packing.Plan, nodes []packing.Node) []packing.Node {
+	for len(plan.Gangs) > 0 {
+		placed := lo.Keyify(slices.Concat(
+			lo.FlatMap(nodes, func(node packing.Node, _ int) []*corev1.Pod { return node.Pods }),
+			lo.FlatMap(plan.Existing, func(node packing.ExistingNode, _ int) []*corev1.Pod { return node.Pods })))
+		cut := lo.FilterSliceToMap(plan.Gangs, func(gang packing.PlannedGang) (types.NamespacedName, bool, bool) {
+			return gang.Name, true, lo.CountBy(gang.Pods, func(pod *corev1.Pod) bool { return lo.HasKey(placed, pod) }) < gang.Needed
+		})
+		dropped, kept := lo.FilterReject(nodes, func(node packing.Node, _ int) bool {
+			return slices.ContainsFunc(node.Gangs, func(gang types.NamespacedName) bool { return cut[gang] })
+		})
+		if nodes = kept; len(dropped) == 0 {
+			break
+		}
+		r.out.result.Failed = append(r.out.result.Failed, Failed{Planned: dropped, Err: fmt.Errorf("%s of the plan: %w", counted(len(dropped), "node"), errPartOfGang)})
+	}
+	r.gangs.planned = lo.UniqBy(slices.Concat(plan.Gangs, r.gangs.planned), func(gang packing.PlannedGang) types.NamespacedName { return gang.Name })
+	return nodes
+}
+
+// reviewGangs stands in for a round's own plan where the caller has made one, which may not know of all gangs.
+func (r *round) reviewGangs(ctx context.Context) {
+	if r.gangs.planned = nil; slices.ContainsFunc(r.tracker.all(), func(m *machine) bool { return m.assembling(r.view) }) {
+		r.plan(ctx)
+	}
+}
