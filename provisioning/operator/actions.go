@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/fleetpack/fleetpack/provisioning"
+	"github.com/fleetpack/fleetpack/provisioning/operator/metrics"
 )
 
 // actor carries out actions. Its client reads from the API server, not from a cache.
@@ -21,6 +22,7 @@ type actor struct {
 	client      client.Client
 	provisioner *provisioning.Provisioner
 	gate        *terminationGate
+	metrics     *metrics.Metrics
 }
 
 // carryOut does what the round decided. Every call names a UID or a resource
@@ -37,17 +39,24 @@ func (a *actor) carryOut(ctx context.Context, actions provisioning.Actions) erro
 			})
 		}),
 		each("evict a pod", actions.Evict, func(pod *corev1.Pod) error {
-			return a.client.SubResource("eviction").Create(ctx, pod, &policyv1.Eviction{
+			err := a.client.SubResource("eviction").Create(ctx, pod, &policyv1.Eviction{
 				ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 				DeleteOptions: metav1.NewPreconditionDeleteOptions(string(pod.UID)),
 			})
+			a.metrics.ObserveEviction(pod, err)
+			return err
 		}),
 		each("delete a pod", actions.DeletePods, func(pod *corev1.Pod) error {
-			return a.client.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})
+			err := a.client.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})
+			a.metrics.ObserveDeletion(pod, err)
+			return err
 		}),
 		a.terminate(ctx, actions.Terminate),
 		each("delete a node", actions.DeleteNodes, func(node *corev1.Node) error {
 			return a.client.Delete(ctx, node, client.Preconditions{UID: &node.UID})
+		}),
+		each("update a ProvisioningRequest", actions.UpdateRequests, func(update provisioning.RequestUpdate) error {
+			return updateRequest(ctx, a.client, update)
 		}),
 	)
 }

@@ -13,8 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/fleetpack/fleetpack/provisioning"
 )
 
 // discoveryInterval is how often the API server is asked for an optional kind that it lacks.
@@ -33,7 +31,7 @@ type cluster struct {
 	mu    sync.Mutex
 	feeds []*feed
 	// draft is where the kinds put their objects.
-	draft provisioning.Snapshot
+	draft contents
 }
 
 // feed is one kind's objects, as of the last snapshot.
@@ -101,29 +99,20 @@ func (c *cluster) openOne(ctx context.Context, f *feed) (err error) {
 }
 
 // read never returns part of the cluster: a node whose pods are missing looks empty.
-func (c *cluster) read(ctx context.Context) (provisioning.Snapshot, error) {
-	snapshot, err := c.assemble(ctx)
-	if err == nil {
-		snapshot.EmptyConfirmed = (len(snapshot.Cluster.Pods) > 0 || c.none(ctx, &corev1.PodList{})) &&
-			(len(snapshot.Cluster.Nodes) > 0 || c.none(ctx, &corev1.NodeList{}))
-	}
-	return snapshot, err
-}
-
-func (c *cluster) assemble(ctx context.Context) (provisioning.Snapshot, error) {
+func (c *cluster) read(ctx context.Context) (contents, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.openAll(ctx); err != nil {
-		return provisioning.Snapshot{}, err
+		return contents{}, err
 	}
-	c.draft = provisioning.Snapshot{}
+	c.draft = contents{}
 	for _, f := range c.feeds {
 		if f.store == nil {
 			continue
 		}
 		listed, err := f.store.list(ctx)
 		if err != nil {
-			return provisioning.Snapshot{}, fmt.Errorf("list %s: %w", f.GroupKind(), err)
+			return contents{}, fmt.Errorf("list %s: %w", f.GroupKind(), err)
 		}
 		f.update(listed)
 		f.put(f.objects)
@@ -150,6 +139,11 @@ func (f *feed) update(listed []client.Object) {
 		}
 	}
 	f.objects = slices.DeleteFunc(current, func(object client.Object) bool { return object == nil })
+}
+
+// confirmsEmpty asks the API server about the pods or the nodes, where there are none.
+func (c *cluster) confirmsEmpty(ctx context.Context, read contents) bool {
+	return (len(read.Pods) > 0 || c.none(ctx, &corev1.PodList{})) && (len(read.Nodes) > 0 || c.none(ctx, &corev1.NodeList{}))
 }
 
 // none reports whether the API server itself has no object of the kind.

@@ -16,10 +16,8 @@ import (
 // the next with it, so return new values instead of editing these.
 type Config struct {
 	// Pools must be complete, since the nodes of a pool that is left out are given back.
+	// No pools at all are taken for a mistake, and stop scale-down.
 	Pools []packing.Pool
-	// NoPoolsConfirmed says that an empty Pools is meant. Without it, that is taken for
-	// a mistake, and leads to one termination in five minutes at most.
-	NoPoolsConfirmed bool
 	// NodeClasses go to the cloud's SetNodeClasses whenever they change. If they are
 	// always empty, the cloud keeps the classes that it was made with.
 	NodeClasses []amis.NodeClass
@@ -46,6 +44,8 @@ func FromManifests(set *manifests.Set) func(context.Context) (Config, error) {
 type configured struct {
 	read  func(context.Context) (Config, error)
 	cloud Cloud
+	// listed has the types before any override.
+	listed instancetypes.InstanceTypeProvider
 	// changed is signalled by the first Config, and by each with other classes.
 	changed signal
 
@@ -54,6 +54,10 @@ type configured struct {
 	types   instancetypes.InstanceTypeProvider
 	// refusal is the cloud's answer to the current classes.
 	refusal error
+}
+
+func newConfigured(read func(context.Context) (Config, error), cloud Cloud, listed instancetypes.InstanceTypeProvider) *configured {
+	return &configured{read: read, cloud: cloud, listed: listed, types: listed, changed: newSignal()}
 }
 
 // refresh reads the Config again. Whether or not it fails, current is the one to use.
@@ -78,7 +82,7 @@ func (c *configured) apply(next Config) error {
 		return fmt.Errorf("it has NodeClasses, but the cloud (%T) has no method SetNodeClasses", c.cloud)
 	}
 	if !same(last.Overrides, next.Overrides) {
-		types, err := instancetypes.WithOverrides(c.cloud, next.Overrides...)
+		types, err := instancetypes.WithOverrides(c.listed, next.Overrides...)
 		if err != nil {
 			return err
 		}

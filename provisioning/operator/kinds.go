@@ -8,10 +8,11 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/fleetpack/fleetpack/provisioning"
+	"github.com/fleetpack/fleetpack/packing"
 )
 
 // kind is a kind of object that goes into snapshots.
@@ -20,13 +21,19 @@ type kind struct {
 	schema.GroupVersionKind
 	// optional kinds are read only where the API server has them.
 	optional bool
-	// put adds the objects to the snapshot that the kind was made for.
+	// put adds the objects to the contents that the kind was made for.
 	put func([]client.Object)
 }
 
-// kindsOf lists what the options need, each with its place in the snapshot.
-func kindsOf(options Options, s *provisioning.Snapshot) []kind {
-	c := &s.Cluster
+// contents is what a round knows of the cluster.
+type contents struct {
+	packing.Cluster
+	requests  []*unstructured.Unstructured
+	templates []*corev1.PodTemplate
+}
+
+// kindsOf lists what the options need, each with its place in c.
+func kindsOf(options Options, c *contents) []kind {
 	kinds := []kind{
 		required(corev1.SchemeGroupVersion, "Node", &c.Nodes),
 		required(corev1.SchemeGroupVersion, "Pod", &c.Pods),
@@ -41,12 +48,26 @@ func kindsOf(options Options, s *provisioning.Snapshot) []kind {
 		required(schedulingv1.SchemeGroupVersion, "PriorityClass", &c.PriorityClasses),
 		required(policyv1.SchemeGroupVersion, "PodDisruptionBudget", &c.PodDisruptionBudgets),
 	}
+	if options.Gangs {
+		kinds = append(kinds,
+			optional(schema.GroupVersion{Group: schedulingv1.GroupName}, "Workload", &c.PodGroups),
+			optional(schema.GroupVersion{Group: schedulingv1.GroupName}, "PodGroup", &c.PodGroups),
+			optional(schema.GroupVersion{Group: "scheduling.x-k8s.io"}, "PodGroup", &c.PodGroups),
+			optional(schema.GroupVersion{Group: "scheduling.volcano.sh"}, "PodGroup", &c.PodGroups),
+		)
+	}
 	if options.DeviceClaims {
 		kinds = append(kinds,
 			optional(resourcev1.SchemeGroupVersion, "ResourceClaim", &c.ResourceClaims),
 			optional(resourcev1.SchemeGroupVersion, "ResourceClaimTemplate", &c.ResourceClaimTemplates),
 			optional(resourcev1.SchemeGroupVersion, "ResourceSlice", &c.ResourceSlices),
 			optional(resourcev1.SchemeGroupVersion, "DeviceClass", &c.DeviceClasses),
+		)
+	}
+	if options.ProvisioningRequests {
+		kinds = append(kinds,
+			optional(schema.GroupVersion{Group: requestKind().Group}, requestKind().Kind, &c.requests),
+			required(corev1.SchemeGroupVersion, "PodTemplate", &c.templates),
 		)
 	}
 	return kinds

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/fleetpack/fleetpack/provisioning"
+	"github.com/fleetpack/fleetpack/provisioning/operator/metrics"
 )
 
 // retryInterval follows a round that could not begin.
@@ -21,6 +22,7 @@ type Operator struct {
 	options     Options
 	provisioner *provisioning.Provisioner
 	cluster     *cluster
+	metrics     *metrics.Metrics
 	// provisioned is raised by each round that reaches the Provisioner.
 	provisioned signal
 
@@ -51,15 +53,17 @@ func build(live client.Client, open opener, cloud Cloud, options Options) (*Oper
 		return nil, fmt.Errorf("operator: %w", err)
 	}
 	options = options.withDefaults()
+	m := metrics.New()
 	o := &Operator{
-		options: options, provisioned: newSignal(),
+		options: options, metrics: m, provisioned: newSignal(),
 		cluster: newCluster(live, open, options),
-		config:  &configured{read: options.Config, cloud: cloud, types: cloud, changed: newSignal()},
+		config:  newConfigured(options.Config, cloud, m.InstanceTypes(cloud)),
 		batch:   &batch{idle: options.BatchIdle, max: options.BatchMax},
-		notices: newNotices(options.Interruptions),
+		notices: newNotices(m.Interruptions(options.Interruptions)),
 	}
-	gate := newTerminationGate(cloud, options)
+	gate := newTerminationGate(m.Cloud(cloud), options)
 	inner := options.Provisioning
+	inner.OnEvent = andThen(inner.OnEvent, m.ObserveEvent)
 	inner.Filter = func(pod *corev1.Pod) bool {
 		return o.batch.closedFor(pod) && (options.Provisioning.Filter == nil || options.Provisioning.Filter(pod))
 	}
@@ -67,7 +71,12 @@ func build(live client.Client, open opener, cloud Cloud, options Options) (*Oper
 	if o.provisioner, err = provisioning.New(gate, o.config, inner); err != nil {
 		return nil, err
 	}
-	o.actor = &actor{client: live, provisioner: o.provisioner, gate: gate}
+	o.actor = &actor{client: live, provisioner: o.provisioner, gate: gate, metrics: m}
+	if options.Metrics != nil {
+		if err := options.Metrics.Register(m); err != nil {
+			return nil, fmt.Errorf("operator: register the metrics: %w", err)
+		}
+	}
 	return o, nil
 }
 
@@ -79,8 +88,10 @@ func (o *Operator) Round(ctx context.Context) (provisioning.Result, error) {
 	defer o.turn.Unlock()
 	snapshot, ok, readErr := o.snapshot(ctx)
 	if !ok {
+		o.metrics.ObserveRound(metrics.Round{Err: readErr})
 		return provisioning.Result{Next: o.options.Now().Add(retryInterval)}, readErr
 	}
+	began := time.Now()
 	batchCloses := o.batch.update(snapshot.Cluster.Pods, snapshot.Now)
 	result, err := o.provision(ctx, snapshot)
 	o.provisioned.raise()
@@ -88,29 +99,35 @@ func (o *Operator) Round(ctx context.Context) (provisioning.Result, error) {
 	if actErr == nil {
 		actErr = o.notices.acknowledge(ctx, snapshot.Interruptions)
 	}
+	err = errors.Join(readErr, err, actErr)
+	o.metrics.ObserveRound(metrics.Round{Snapshot: snapshot, Result: result, Status: o.Status(), Took: time.Since(began), Err: err})
 	if result.Next.IsZero() {
 		result.Next = snapshot.Now.Add(retryInterval)
 	}
 	if !batchCloses.IsZero() && batchCloses.Before(result.Next) {
 		result.Next = batchCloses
 	}
-	return result, errors.Join(readErr, err, actErr)
+	return result, err
 }
 
-// snapshot can succeed beside an error, when an earlier Config stands.
+// snapshot can succeed beside an error: an earlier Config may stand, or a request be left out.
 func (o *Operator) snapshot(ctx context.Context) (snapshot provisioning.Snapshot, ok bool, err error) {
 	configErr := o.config.refresh(ctx)
 	config := o.config.current
 	if config == nil {
 		return snapshot, false, configErr
 	}
-	if snapshot, err = o.cluster.read(ctx); err != nil {
+	read, err := o.cluster.read(ctx)
+	if err != nil {
 		return snapshot, false, errors.Join(configErr, err)
 	}
-	snapshot.Pools, snapshot.Templates, snapshot.Ensure = config.Pools, config.Templates, config.Ensure
-	snapshot.EmptyConfirmed = snapshot.EmptyConfirmed && (len(config.Pools) > 0 || config.NoPoolsConfirmed)
-	snapshot.Interruptions, snapshot.Now = o.notices.take(), o.options.Now()
-	return snapshot, true, configErr
+	requests, requestErr := readRequests(read.requests, read.templates)
+	return provisioning.Snapshot{
+		Cluster: read.Cluster, ProvisioningRequests: requests,
+		Pools: config.Pools, Templates: config.Templates, Ensure: config.Ensure,
+		EmptyConfirmed: len(config.Pools) > 0 && o.cluster.confirmsEmpty(ctx, read),
+		Interruptions:  o.notices.take(), Now: o.options.Now(),
+	}, true, errors.Join(configErr, requestErr)
 }
 
 func (o *Operator) provision(ctx context.Context, snapshot provisioning.Snapshot) (provisioning.Result, error) {

@@ -45,12 +45,22 @@ type Options struct {
 	// Interruptions, if set, is read for notices: the AWS provider, once it has a queue.
 	Interruptions cloudprovider.InterruptionSource
 
-	// DeviceClaims plans pods that have ResourceClaims.
+	// Each of the next three reads more kinds, and needs the rights to. A kind that
+	// the cluster lacks is looked for again each minute.
+
+	// Gangs reads the Workloads and PodGroups of Kubernetes, scheduler-plugins and Volcano.
+	// Kueue's pod groups, and [Config.Gangs], are served without it.
+	Gangs bool
+	// ProvisioningRequests serves those of autoscaling.x-k8s.io, and writes their conditions.
+	ProvisioningRequests bool
+	// DeviceClaims reads the claims, claim templates, slices and classes of resource.k8s.io/v1.
+	// For CEL selectors, also set Provisioning.Packing.DeviceMatcher.
 	DeviceClaims bool
 
 	// VetoLaunch, if set, is asked about each new node of a plan, in order. An error keeps
 	// the node from being launched, and its pods wait with [ReasonVetoed] and the error's
-	// text. Later rounds ask again. A fallback is then a new plan in the next round.
+	// text. So does the rest of their gang. Later rounds ask again. When a launch falls
+	// short, the fallback waits for the next round, so that it is asked about too.
 	//
 	// It is not asked about the replacements that scale-down launches. To keep a node
 	// from being replaced or drained, use Provisioning.KeepNode.

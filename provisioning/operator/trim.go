@@ -17,9 +17,9 @@ func trim(object client.Object) {
 		delete(object.Annotations, corev1.LastAppliedConfigAnnotation)
 		trimContainers(object.Spec.InitContainers, object.Status.InitContainerStatuses)
 		trimContainers(object.Spec.Containers, object.Status.ContainerStatuses)
-		for _, volume := range object.Spec.Volumes {
-			if volume.Projected != nil {
-				volume.Projected.Sources = nil
+		for i := range object.Spec.Volumes {
+			if volume := &object.Spec.Volumes[i]; volume.Projected != nil {
+				volume.Projected = &corev1.ProjectedVolumeSource{}
 			}
 		}
 	}

@@ -5,49 +5,11 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
-	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning"
 )
-
-// ReasonVetoed is a pod or a request whose node [Options.VetoLaunch] refused.
-const ReasonVetoed packing.ReasonCode = "Vetoed"
-
-// withoutVetoed returns a copy of the plan in which the refused nodes' pods are left out.
-func withoutVetoed(ctx context.Context, plan *packing.Plan, veto func(context.Context, *packing.Plan, packing.Node) error) *packing.Plan {
-	if plan == nil {
-		return &packing.Plan{}
-	}
-	refusals := make([]error, len(plan.Nodes))
-	for i, node := range plan.Nodes {
-		refusals[i] = veto(ctx, plan, node)
-	}
-	if errors.Join(refusals...) == nil {
-		return plan
-	}
-	rest := *plan
-	rest.Nodes, rest.Cost, rest.LowerBound = nil, 0, 0
-	rest.Unschedulable, rest.Unmet = slices.Clone(plan.Unschedulable), slices.Clone(plan.Unmet)
-	for i, node := range plan.Nodes {
-		if refusals[i] == nil {
-			rest.Nodes, rest.Cost = append(rest.Nodes, node), rest.Cost+node.Offering.Price
-			continue
-		}
-		reason := packing.Reason{Code: ReasonVetoed, Temporary: true, Message: "its node was vetoed: " + refusals[i].Error()}
-		for _, pod := range node.Pods {
-			rest.Unschedulable = append(rest.Unschedulable, packing.LeftOut{Pod: pod, Reason: reason})
-		}
-		if at := slices.IndexFunc(rest.Unmet, func(u packing.UnmetRequest) bool { return u.Name == node.Request }); at >= 0 {
-			rest.Unmet[at].Missing++
-		} else if node.Request != "" {
-			rest.Unmet = append(rest.Unmet, packing.UnmetRequest{Name: node.Request, Missing: 1, Reason: reason})
-		}
-	}
-	return &rest
-}
 
 // vetoLogInterval is the time between records of one instance's veto.
 const vetoLogInterval = 5 * time.Minute

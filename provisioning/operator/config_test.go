@@ -1,0 +1,132 @@
+package operator_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fleetpack/fleetpack/amis"
+	"github.com/fleetpack/fleetpack/fake"
+	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/packing"
+	"github.com/fleetpack/fleetpack/provisioning"
+	"github.com/fleetpack/fleetpack/provisioning/manifests"
+	"github.com/fleetpack/fleetpack/provisioning/operator"
+)
+
+const poolAndClass = `
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata: {name: general}
+spec: {template: {spec: {nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: linux}}}}
+---
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata: {name: linux}
+spec:
+  role: node
+  amiSelectorTerms: [{alias: al2023@latest}]
+  subnetSelectorTerms: [{tags: {cluster: test}}]
+  securityGroupSelectorTerms: [{tags: {cluster: test}}]
+`
+
+func load(t *testing.T, text string) *manifests.Set {
+	set, err := manifests.Load(manifests.Reader("pools.yaml", strings.NewReader(text)))
+	require.NoError(t, err)
+	return set
+}
+
+func TestOverlaysAndBuffersAreHonoured(t *testing.T) {
+	r := newRig(t)
+	r.options.Config = operator.FromManifests(load(t, poolAndClass+`
+---
+apiVersion: karpenter.sh/v1alpha1
+kind: NodeOverlay
+metadata: {name: slices}
+spec: {capacity: {example.com/slice: 1}}
+---
+apiVersion: v1
+kind: PodTemplate
+metadata: {name: slice}
+template: {spec: {containers: [{name: c, resources: {limits: {example.com/slice: 1}}}]}}
+---
+apiVersion: autoscaling.x-k8s.io/v1alpha1
+kind: CapacityBuffer
+metadata: {name: spare}
+spec: {replicas: 3, podTemplateRef: {name: slice}}
+`))
+	assert.Len(t, r.round(0).Launched, 3, "the buffer asks for three slices, and the overlay gives a node one")
+}
+
+func TestManifestsWithNoPoolRunNoRound(t *testing.T) {
+	r := newRig(t)
+	r.options.Config = operator.FromManifests(&manifests.Set{})
+	_, err := r.try(0)
+	require.ErrorContains(t, err, "the manifests have no NodePool")
+	assert.Empty(t, r.cloud.Calls())
+}
+
+func TestTheLastGoodConfigStands(t *testing.T) {
+	for want, spoil := range map[string]func(*rig){
+		"config: no answer": func(r *rig) { r.config, r.configErr = operator.Config{}, errors.New("no answer") },
+		"config: override 1": func(r *rig) {
+			r.config = operator.Config{Overrides: []instancetypes.Override{{DiscountPercent: 200}}}
+		},
+	} {
+		r := newRig(t)
+		r.round(0)
+		spoil(r)
+		r.deploy(fake.Workload{MilliCPU: 500}, 1)
+		result, err := r.try(time.Second)
+		require.ErrorContains(t, err, want)
+		assert.Len(t, result.Launched, 1)
+	}
+}
+
+func TestAChangedClassReachesTheCloud(t *testing.T) {
+	r := newRig(t)
+	class := load(t, poolAndClass).NodeClasses[0]
+	r.config.NodeClasses = []amis.NodeClass{class}
+	r.deploy(fake.Workload{MilliCPU: 500}, 1)
+	r.run(10 * time.Minute)
+	require.Empty(t, r.eventsOf(provisioning.EventRetiring))
+
+	class.Role = "another"
+	r.config.NodeClasses = []amis.NodeClass{class}
+	r.run(time.Minute)
+	require.NotEmpty(t, r.eventsOf(provisioning.EventRetiring))
+	assert.EqualValues(t, packing.DisruptionDrifted, r.eventsOf(provisioning.EventRetiring)[0].Reason)
+
+	r.config.NodeClasses = []amis.NodeClass{class, {Name: "odd", Family: "Plan9"}}
+	for range 2 {
+		_, err := r.try(time.Second)
+		require.ErrorContains(t, err, "Plan9", "a bad class is reported for as long as it is given")
+	}
+}
+
+func TestClassesNeedACloudThatTakesThem(t *testing.T) {
+	r := newRig(t)
+	r.config.NodeClasses = load(t, poolAndClass).NodeClasses
+	op, err := operator.New(r.client, struct{ operator.Cloud }{r.cloud}, r.options)
+	require.NoError(t, err)
+	_, err = op.Round(t.Context())
+	require.ErrorContains(t, err, "has no method SetNodeClasses")
+}
+
+func TestNodesGoWithTheirPoolButNotWithEveryPool(t *testing.T) {
+	r := newRig(t)
+	r.deploy(fake.Workload{MilliCPU: 500}, 1)
+	r.run(time.Minute)
+	r.config.Pools = nil
+	r.run(20 * time.Minute)
+	require.Empty(t, r.eventsOf(provisioning.EventRetiring))
+
+	r.config.Pools = []packing.Pool{{Name: "another", NodeClass: "linux"}}
+	r.run(2 * time.Minute)
+	require.Len(t, r.Status().Machines, 1)
+	assert.Equal(t, "another", r.Status().Machines[0].Pool)
+}

@@ -1,0 +1,84 @@
+package operator_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fleetpack/fleetpack/fake"
+	"github.com/fleetpack/fleetpack/packing"
+)
+
+func object(t *testing.T, manifest string) *unstructured.Unstructured {
+	var object unstructured.Unstructured
+	require.NoError(t, yaml.Unmarshal([]byte(manifest), &object))
+	return &object
+}
+
+func podGroup(t *testing.T) *unstructured.Unstructured {
+	return object(t, `{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: train, namespace: default}, spec: {minMember: 3}}`)
+}
+
+func members() fake.Workload {
+	return fake.Workload{Name: "train", MilliCPU: 500, OnePerNode: true, Labels: map[string]string{"scheduling.x-k8s.io/pod-group": "train"}}
+}
+
+// install adds the object's API to the cluster, and creates the object.
+func (r *rig) install(object client.Object) {
+	kind := object.GetObjectKind().GroupVersionKind()
+	served := meta.NewDefaultRESTMapper([]schema.GroupVersion{kind.GroupVersion()})
+	served.Add(kind, meta.RESTScopeNamespace)
+	*r.mapper = append(*r.mapper, served)
+	r.create(object)
+}
+
+func TestOptionalAPIsAreReadOnlyWhenAskedForAndThere(t *testing.T) {
+	for _, asked := range []bool{false, true} {
+		r := newRig(t)
+		r.options.Gangs, r.options.ProvisioningRequests, r.options.DeviceClaims = asked, asked, asked
+		read := map[string]bool{}
+		r.onList = func(all client.ObjectList) error {
+			if untyped, ok := all.(*unstructured.UnstructuredList); ok {
+				read[untyped.GetAPIVersion()] = true
+			}
+			return nil
+		}
+		r.round(0)
+		assert.Empty(t, read)
+
+		r.install(podGroup(t))
+		r.round(time.Minute)
+		assert.Equal(t, asked, read["scheduling.x-k8s.io/v1alpha1"])
+		r.deploy(members(), 2)
+		assert.Equal(t, asked, len(r.round(time.Second).Launched) == 0, "two pods of a gang of three")
+	}
+}
+
+func TestAVetoKeepsAGangWhole(t *testing.T) {
+	r := newRig(t)
+	r.options.Gangs = true
+	r.options.VetoLaunch = func(_ context.Context, _ *packing.Plan, node packing.Node) error {
+		if node.Pods[0].Name == "train-2" {
+			return errors.New("no")
+		}
+		return nil
+	}
+	r.install(podGroup(t))
+	r.deploy(members(), 3)
+	r.deploy(fake.Workload{Name: "web", Labels: map[string]string{"app": "train"}}, 1)
+	result := r.round(0)
+	require.Len(t, result.Launched, 1)
+	assert.Equal(t, "web-0", result.Launched[0].Planned.Pods[0].Name)
+	assert.Len(t, result.Unschedulable, 3)
+	assert.Empty(t, result.Plan.Gangs)
+	assert.Equal(t, result.Launched[0].Planned.Offering.Price, result.Plan.Cost)
+}
