@@ -1,4 +1,4 @@
-# All that the controller may do in the cluster.
+# All that the controller may do in the cluster. Flags that need more have a file each.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -2,8 +2,6 @@ package operator_test
 
 import (
 	"context"
-	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -21,8 +19,8 @@ import (
 	"github.com/fleetpack/fleetpack/fake"
 	"github.com/fleetpack/fleetpack/fake/fakeaws"
 	"github.com/fleetpack/fleetpack/instancetypes"
-	"github.com/fleetpack/fleetpack/internal/integration/harness"
 	"github.com/fleetpack/fleetpack/provisioning"
+	"github.com/fleetpack/fleetpack/provisioning/operator"
 )
 
 const (
@@ -207,11 +205,9 @@ func TestTheInMemoryCloudWithLeaderElection(t *testing.T) {
 	r := newRig(t)
 	r.Apply(t, readFile(t, exampleDir+"/deploy/rbac-memory.yaml"))
 	r.Apply(t, readFile(t, exampleDir+"/deploy/deployment.yaml"))
-	ports := harness.FreePorts(t, 2)
-	metrics, probes := fmt.Sprintf("127.0.0.1:%d", ports[0]), fmt.Sprintf("127.0.0.1:%d", ports[1])
-	r.start(exampleDir+"/pools.yaml", "-cloud=memory", "-leader-elect=true", "-metrics-address="+metrics, "-probe-address="+probes)
-	r.controller.WaitForPort(t, ports[0])
-	r.controller.WaitForPort(t, ports[1])
+	probes := freeAddress(t)
+	flags := []string{"-cloud=memory", "-leader-elect=true"}
+	r.start(exampleDir+"/pools.yaml", append(flags, "-probe-address="+probes)...)
 	r.deploy(fake.Workload{Name: "web", MilliCPU: 500}, 20)
 	r.deploy(fake.Workload{Name: "huge", MemoryMiB: 1 << 30}, 1)
 
@@ -223,21 +219,27 @@ func TestTheInMemoryCloudWithLeaderElection(t *testing.T) {
 		require.NoError(t, err)
 		return len(events.Items) > 0 && strings.Contains(events.Items[0].Note, "too small (memory")
 	})
-	r.waitUntil("the metrics count it", func() bool {
-		return strings.Contains(get(t, "http://"+metrics+"/metrics"), `fleetpack_unschedulable_pods{reason="TooSmall"} 1`)
-	})
-	assert.Contains(t, get(t, "http://"+metrics+"/metrics"), `fleetpack_events_total{kind="Launched",pool="fleetpack-general"`)
-	assert.Equal(t, "ok", get(t, "http://"+probes+"/readyz"))
+	r.waitForText(r.metrics, "/metrics", `fleetpack_unschedulable_pods{reason="TooSmall"} 1`)
+	r.waitForText(r.metrics, "/metrics", `fleetpack_events_total{kind="Launched",pool="fleetpack-general"`)
+	r.waitForText(r.metrics, "/metrics", "fleetpack_round_seconds_count")
+	r.waitForText(probes, "/readyz?verbose", "[+]fleetpack ok")
+	r.waitForText(probes, "/healthz?verbose", "[+]fleetpack ok")
 	_, err := r.Client.CoordinationV1().Leases("fleetpack").Get(t.Context(), "fleetpack-default", metav1.GetOptions{})
 	require.NoError(t, err)
-	assert.Empty(t, r.account.Calls())
-}
 
-func get(t *testing.T, url string) string {
-	response, err := http.Get(url)
-	require.NoError(t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	require.NoError(t, err)
-	return string(body)
+	r.waitRounds(1)
+	status := r.status()
+	assert.Len(t, status.Machines, len(r.ourNodes()))
+	assert.Positive(t, status.Bill.Price)
+	require.Len(t, status.Waiting, 1)
+	assert.EqualValues(t, "TooSmall", status.Waiting[0].Code)
+	r.waitUntil("the status has a lower bound", func() bool { return r.status().LowerBound != nil })
+
+	t.Log("a second replica is ready, and runs no round")
+	probes = freeAddress(t)
+	r.start(exampleDir+"/pools.yaml", append(flags, "-probe-address="+probes)...)
+	r.waitForText(probes, "/readyz?verbose", "readyz check passed")
+	code, _ := r.get(r.metrics, operator.StatusPath)
+	assert.Equal(t, http.StatusServiceUnavailable, code)
+	assert.Empty(t, r.account.Calls())
 }

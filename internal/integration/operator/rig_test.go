@@ -1,11 +1,14 @@
-// Package operator_test runs examples/controller as a process, under its own RBAC
-// manifest, on a real control plane, with the AWS provider over fakeaws.
+// Package operator_test runs the operator module on a real control plane, with the AWS
+// provider over fakeaws. Most tests run examples/controller as a process, under its own RBAC manifests.
 package operator_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
@@ -24,6 +27,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	listers "k8s.io/client-go/listers/core/v1"
 
@@ -32,6 +36,8 @@ import (
 	"github.com/fleetpack/fleetpack/fake/fakeaws"
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/integration/harness"
+	"github.com/fleetpack/fleetpack/provisioning"
+	"github.com/fleetpack/fleetpack/provisioning/operator"
 )
 
 const (
@@ -73,6 +79,8 @@ type rig struct {
 	nodes      listers.NodeLister
 
 	controller *harness.Process
+	// metrics is the address of the controller's metrics server.
+	metrics string
 	// boot returns the Node that a machine registers as now, or nil.
 	boot atomic.Pointer[func(fakeaws.Machine) *corev1.Node]
 	// onCall runs before the account replies.
@@ -152,21 +160,27 @@ func (r *rig) bootAs(state fake.NodeState) {
 func (r *rig) start(pools string, flags ...string) {
 	binary, err := buildController()
 	require.NoError(r.t, err)
-	cmd := exec.Command(binary, append([]string{
+	r.metrics = freeAddress(r.t)
+	r.run(exec.Command(binary, append([]string{
 		"-kubeconfig=" + r.kubeconfig, "-cloud=aws", "-cluster=fake", "-pools=" + pools, "-listing-lag=1s",
-		"-scale-down=false", "-leader-elect=false", "-metrics-address=0", "-probe-address=0",
-	}, flags...)...)
-	// Nothing of the user's environment comes along, so the SDK can reach only the fake.
-	cmd.Env = []string{
-		"HOME=" + r.t.TempDir(), "AWS_ENDPOINT_URL=" + r.endpoint, "AWS_REGION=us-east-1",
+		"-scale-down=false", "-leader-elect=false", "-metrics-address=" + r.metrics, "-probe-address=0",
+	}, flags...)...))
+}
+
+// run starts an operator. Nothing of the user's environment comes along, so the SDK can reach only the fake.
+func (r *rig) run(cmd *exec.Cmd) {
+	cmd.Env = append(cmd.Env,
+		"HOME="+r.t.TempDir(), "KUBECONFIG="+r.kubeconfig, "AWS_ENDPOINT_URL="+r.endpoint, "AWS_REGION=us-east-1",
 		"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test", "AWS_EC2_METADATA_DISABLED=true",
-	}
+	)
 	controller := harness.Start(r.t, cmd)
 	r.controller = controller
 	r.t.Cleanup(func() {
 		assert.NotContains(r.t, controller.Output(), "forbidden", "the RBAC manifest lacks a right")
 	})
 }
+
+func freeAddress(t *testing.T) string { return fmt.Sprintf("127.0.0.1:%d", harness.FreePorts(t, 1)[0]) }
 
 func (r *rig) waitFor(condition func() error) {
 	r.t.Helper()
@@ -188,17 +202,48 @@ func (r *rig) waitUntil(what string, holds func() bool) {
 	})
 }
 
-// waitRounds waits until the controller has listed the instances count more times.
+// get waits for a server to listen, and returns its answer.
+func (r *rig) get(address, path string) (code int, body string) {
+	r.t.Helper()
+	r.waitFor(func() error {
+		response, err := http.Get("http://" + address + path)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		content, err := io.ReadAll(response.Body)
+		code, body = response.StatusCode, string(content)
+		return err
+	})
+	return code, body
+}
+
+func (r *rig) waitForText(address, path, text string) {
+	r.t.Helper()
+	r.waitUntil(path+" says "+text, func() bool {
+		_, body := r.get(address, path)
+		return strings.Contains(body, text)
+	})
+}
+
+func (r *rig) status() (status provisioning.Status) {
+	r.t.Helper()
+	if code, body := r.get(r.metrics, operator.StatusPath); code == http.StatusOK {
+		require.NoError(r.t, json.Unmarshal([]byte(body), &status))
+	}
+	return status
+}
+
+// waitRounds waits until count rounds have begun and ended, and starts them by changing a node.
 func (r *rig) waitRounds(count int) {
 	r.t.Helper()
-	goal := len(r.account.Calls(fakeaws.DescribeInstances)) + count
-	r.waitUntil("the controller has run more rounds", func() bool {
-		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"poke":"%d"}}}`, time.Now().UnixNano())
-		_, err := r.Client.CoreV1().Nodes().Patch(r.t.Context(), "system", "application/merge-patch+json", patch, metav1.PatchOptions{})
+	for range count {
+		since := time.Now()
+		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"poke":"%d"}}}`, since.UnixNano())
+		_, err := r.Client.CoreV1().Nodes().Patch(r.t.Context(), "system", types.MergePatchType, patch, metav1.PatchOptions{})
 		require.NoError(r.t, err)
-		time.Sleep(400 * time.Millisecond)
-		return len(r.account.Calls(fakeaws.DescribeInstances)) >= goal
-	})
+		r.waitUntil("the controller has run another round", func() bool { return r.status().Time.After(since) })
+	}
 }
 
 // workloadPods leaves out daemons and pods that are being deleted.
