@@ -81,6 +81,8 @@ type rig struct {
 	controller *harness.Process
 	// metrics is the address of the controller's metrics server.
 	metrics string
+	// forbidden is set by a test that withholds a right.
+	forbidden bool
 	// boot returns the Node that a machine registers as now, or nil.
 	boot atomic.Pointer[func(fakeaws.Machine) *corev1.Node]
 	// onCall runs before the account replies.
@@ -176,7 +178,9 @@ func (r *rig) run(cmd *exec.Cmd) {
 	controller := harness.Start(r.t, cmd)
 	r.controller = controller
 	r.t.Cleanup(func() {
-		assert.NotContains(r.t, controller.Output(), "forbidden", "the RBAC manifest lacks a right")
+		if !r.forbidden {
+			assert.NotContains(r.t, controller.Output(), "forbidden", "the RBAC manifest lacks a right")
+		}
 	})
 }
 
