@@ -59,7 +59,7 @@ func (m Machine) Node(state NodeState, at time.Time) *corev1.Node {
 	if state == NeverJoins {
 		return nil
 	}
-	name, created := cmp.Or(m.Instance.HostName, m.Instance.ID), at
+	name, created := m.nodeName(), at
 	if launched := m.Instance.LaunchedAt; !launched.IsZero() && launched.Before(at) {
 		created = launched
 	}
@@ -99,6 +99,8 @@ func Node(name string, instanceType *instancetypes.InstanceType, offering instan
 	}
 	return node
 }
+
+func (m Machine) nodeName() string { return cmp.Or(m.Instance.HostName, m.Instance.ID) }
 
 const providerScheme = "fake:///"
 

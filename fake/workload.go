@@ -30,6 +30,9 @@ type Workload struct {
 	MemoryMiB int64
 	// Devices counts the extended resources of each pod, such as nvidia.com/gpu.
 	Devices map[corev1.ResourceName]int64
+	// Claims counts the devices that each pod claims, by device class. Such pods
+	// need the workload's [Workload.ResourceClaimTemplate] in their cluster.
+	Claims map[string]int64
 
 	Labels       map[string]string
 	NodeSelector map[string]string
@@ -114,6 +117,7 @@ func (w Workload) template() corev1.PodTemplateSpec {
 		Tolerations:   slices.Clone(w.Tolerations),
 		Containers:    []corev1.Container{{Name: "main", Image: w.name(), Resources: w.resources()}},
 	}
+	w.addClaims(&spec)
 	for _, key := range w.SpreadOver {
 		spec.TopologySpreadConstraints = append(spec.TopologySpreadConstraints, corev1.TopologySpreadConstraint{
 			MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: w.selector(),

@@ -73,6 +73,11 @@ func (o *Options) check() error {
 			return fmt.Errorf("options: ImageArchitectures lists an empty architecture for %q", image)
 		}
 	}
+	for i := range o.DeviceTemplates {
+		if err := o.DeviceTemplates[i].check(); err != nil {
+			return fmt.Errorf("options: DeviceTemplates[%d]: %w", i, err)
+		}
+	}
 	switch {
 	case o.MinSpotAlternatives < 0 || o.MinSpotAlternatives > placement.MaxAlternatives:
 		return fmt.Errorf("options: MinSpotAlternatives is %d, not between 0 and %d", o.MinSpotAlternatives, placement.MaxAlternatives)

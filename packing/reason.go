@@ -60,6 +60,7 @@ const (
 	ReasonTaint            ReasonCode = "Taint"
 	ReasonNodeSelector     ReasonCode = "NodeSelector"
 	ReasonVolume           ReasonCode = "Volume"
+	ReasonDevice           ReasonCode = "Device"
 	ReasonHostPort         ReasonCode = "HostPort"
 	ReasonTooSmall         ReasonCode = "TooSmall"
 	ReasonSpecialHardware  ReasonCode = "SpecialHardware"

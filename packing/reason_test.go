@@ -64,7 +64,7 @@ func TestReasons(t *testing.T) {
 		{code: packing.ReasonNoPool, arrange: func(s *scene) { s.Pools = nil }, want: "no node has room for the pod, and there is no pool"},
 		{
 			code: packing.ReasonUnsupported, edit: func(spec *corev1.PodSpec) { spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu"}} },
-			want: "resourceClaims: dynamic resource allocation (DRA) is not supported",
+			want: "resourceClaims: the input has no ResourceClaim, ResourceClaimTemplate, ResourceSlice or DeviceClass",
 		},
 		{code: packing.ReasonInvalidPod, edit: requesting("cpu", "1e30"), want: "resources: the request for cpu is negative or too large"},
 		{code: packing.ReasonInvalidPod, edit: spreading("web", ""), want: "topologySpreadConstraints: topologyKey is empty"},

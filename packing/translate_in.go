@@ -14,6 +14,7 @@ import (
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/kube"
 	"github.com/fleetpack/fleetpack/packing/internal/compile"
+	"github.com/fleetpack/fleetpack/packing/internal/device"
 	"github.com/fleetpack/fleetpack/packing/internal/reason"
 	"github.com/fleetpack/fleetpack/packing/internal/scaledown"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
@@ -39,6 +40,7 @@ func (in *Input) internal() *compile.Input {
 		Requests:  lo.Map(in.NodeRequests, func(r NodeRequest, _ int) compile.NodeRequest { return compile.NodeRequest(r) }),
 		Launching: lo.Map(in.Launching, func(l LaunchingNode, _ int) compile.Launching { return compile.Launching(l) }),
 		Growth:    in.Growth, Assignments: in.Assignments, Leaving: in.Leaving, Opened: in.Opened, OwnerID: in.OwnerID, Now: in.Now,
+		DeviceMatcher: o.DeviceMatcher, DeviceTemplates: convert(o.DeviceTemplates, func(t DeviceTemplate) device.Template { return device.Template(t) }),
 		Options: compile.Options{
 			Effort: int(o.Effort), IgnorePreferences: o.IgnorePreferences, SpotAlternatives: cmp.Or(o.MinSpotAlternatives, 5),
 			MinNodes: o.Spread.MinNodes, TolerateExtendedResources: o.TolerateExtendedResources, ImageArchitectures: o.ImageArchitectures,

@@ -21,8 +21,8 @@ func (w *World) localRefusal(pod *corev1.Pod, host *Host) error {
 	return errors.Join(w.kubeletRefusal(pod, host.Node), w.mountRefusal(pod, host))
 }
 
-// deviceRefusal allows a pod with resource claims only on a node like its own, with no claims of another node's pods.
-func (w *World) deviceRefusal(pod *corev1.Pod, host *Host) error {
+// opaqueClaimRefusal allows a pod with resource claims only on a node like its own, with no claims of another node's pods.
+func (w *World) opaqueClaimRefusal(pod *corev1.Pod, host *Host) error {
 	if len(pod.Spec.ResourceClaims) == 0 {
 		return nil
 	}
@@ -49,7 +49,7 @@ func (w *World) schedulerRefusal(pod *corev1.Pod, host *Host) error {
 	case !selects(pod, host.Node):
 		return errors.New("its node selector or affinity does not match")
 	}
-	if err := host.lacks(Requests(pod)); err != nil {
+	if err := host.lacks(w.withoutDelegated(Requests(pod), host)); err != nil {
 		return err
 	}
 	if err := portConflict(pod, host); err != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -26,7 +27,8 @@ type Host struct {
 	// VolumeLimits is the number of volumes that pods may attach, by CSI driver.
 	VolumeLimits map[string]int
 	// Pods have been admitted and bound.
-	Pods []*corev1.Pod
+	Pods   []*corev1.Pod
+	Slices []*resourcev1.ResourceSlice
 
 	pool string
 }
@@ -92,6 +94,7 @@ func (s *snapshot) newHost(name string, node *packing.Node, t *instancetypes.Ins
 	if pool := s.pool(node.Pool); pool != nil {
 		host.Node.Spec.Taints = pool.Taints
 	}
+	s.expectDevices(host, t)
 	s.addDaemons(host)
 	return host
 }
@@ -152,7 +155,7 @@ func (s *snapshot) launchingHost(name string, launching packing.LaunchingNode) *
 }
 
 func (s *snapshot) registeredHost(node *corev1.Node) *Host {
-	host := &Host{Node: node.DeepCopy(), VolumeLimits: s.reportedLimits(node)}
+	host := &Host{Node: node.DeepCopy(), VolumeLimits: s.reportedLimits(node), Slices: s.slicesOn(node.Name)}
 	if pool := s.poolOf(node); pool != nil {
 		host.pool = pool.Name
 	}
@@ -175,6 +178,7 @@ func (s *snapshot) finishBooting(host *Host) {
 		host.pool = s.Launching[i].Pool
 		fill(&node.Labels, s.launchingHost(node.Name, s.Launching[i]).Node.Labels)
 		host.expect(s.Launching[i].InstanceType)
+		s.expectDevices(host, s.Launching[i].InstanceType)
 	} else if s.now().Sub(node.CreationTimestamp.Time) > longestBoot {
 		return
 	}
@@ -183,8 +187,11 @@ func (s *snapshot) finishBooting(host *Host) {
 		for _, taint := range pool.StartupTaints {
 			passing = append(passing, taint.Key)
 		}
-		if t := s.instanceType(pool.NodeClass, node.Labels[corev1.LabelInstanceTypeStable]); t != nil && !isReady(node) {
-			host.expect(t)
+		if t := s.instanceType(pool.NodeClass, node.Labels[corev1.LabelInstanceTypeStable]); t != nil {
+			if !isReady(node) {
+				host.expect(t)
+			}
+			s.expectDevices(host, t)
 		}
 	}
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return slices.Contains(passing, taint.Key) })

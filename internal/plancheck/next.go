@@ -39,13 +39,15 @@ func Settled(in packing.Input, plan *packing.Plan, picks Picks) packing.Input {
 	in = w.afterLaunch()
 	in.Templates, in.Launching, in.Assignments, in.Leaving = nil, nil, nil, nil
 	cluster, now := &in.Cluster, metav1.NewTime(w.now())
-	cluster.Nodes, cluster.CSINodes, cluster.Pods = nil, nil, nil
+	cluster.Nodes, cluster.CSINodes, cluster.Pods, cluster.ResourceSlices = nil, nil, nil, nil
 	cluster.PersistentVolumeClaims, cluster.PersistentVolumes = w.Claims, w.Volumes
 	for _, host := range w.Hosts {
 		if isReady(host.Node) {
 			host.Node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 		}
 		stamp(&host.Node.ObjectMeta, now)
+		w.ResourceClaims = w.Devices(host).Claims
+		cluster.ResourceClaims, cluster.ResourceSlices = w.ResourceClaims, append(cluster.ResourceSlices, host.Slices...)
 		cluster.Nodes, cluster.CSINodes = append(cluster.Nodes, host.Node), append(cluster.CSINodes, host.CSINode())
 		for _, pod := range host.Pods {
 			stamp(&pod.ObjectMeta, now)

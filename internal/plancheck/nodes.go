@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -116,6 +118,9 @@ func (s *snapshot) poolValues(node *packing.Node, key string) (values []string) 
 func (s *snapshot) checkRequested(node *packing.Node) error {
 	want := s.requested(node)
 	for name := range sets.KeySet(want).Union(sets.KeySet(node.Requested)) {
+		if strings.HasPrefix(string(name), resourcev1.ResourceDeviceClassPrefix) {
+			continue // claims show there too
+		}
 		if got := node.Requested[name]; got.Cmp(want[name]) != 0 {
 			return fmt.Errorf("its Requested has %s of %s, not %s", &got, name, new(want[name]))
 		}

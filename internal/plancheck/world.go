@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -26,6 +27,8 @@ type World struct {
 	// Claims and Volumes grow as Bind provisions storage.
 	Claims  []*corev1.PersistentVolumeClaim
 	Volumes []*corev1.PersistentVolume
+	// ResourceClaims change as Bind allocates devices.
+	ResourceClaims []*resourcev1.ResourceClaim
 
 	*snapshot
 	launched []packing.LaunchingNode
@@ -44,6 +47,7 @@ func NewWorld(in packing.Input, plan *packing.Plan, picks Picks) *World {
 
 func (s *snapshot) emptyWorld() *World {
 	w := &World{snapshot: s, Claims: slices.Clone(s.Cluster.PersistentVolumeClaims), Volumes: slices.Clone(s.Cluster.PersistentVolumes)}
+	w.ResourceClaims = s.lastingClaims()
 	w.dropEphemeralClaims()
 	return w
 }
@@ -100,8 +104,9 @@ func (w *World) refusal(pod *corev1.Pod, host *Host, offered []*corev1.Node) err
 	return w.topologyRefusal(pod, host, offered)
 }
 
-// Bind puts a pod on a host without any check, and provisions its volumes there.
+// Bind puts a pod on a host without any check, and provisions its volumes and allocates its devices there.
 func (w *World) Bind(pod *corev1.Pod, host *Host) {
 	host.bind(w.admitted(pod))
 	w.provision(w.admitted(pod), host)
+	w.ResourceClaims = w.Devices(host).Claims
 }

@@ -44,6 +44,10 @@ func Describe(in packing.Input) string {
 	describeAll(&text, "template", in.Templates)
 	describeAll(&text, "claim", c.PersistentVolumeClaims)
 	describeAll(&text, "volume", c.PersistentVolumes)
+	describeAll(&text, "resourceclaim", c.ResourceClaims)
+	describeAll(&text, "resourceclaimtemplate", c.ResourceClaimTemplates)
+	describeAll(&text, "resourceslice", c.ResourceSlices)
+	describeAll(&text, "deviceclass", c.DeviceClasses)
 	fmt.Fprintf(&text, "owner %q, leaving %v, options %s\n", in.OwnerID, in.Leaving, compact(in.Options))
 	return text.String()
 }

@@ -34,6 +34,7 @@ func lists(in *packing.Input) []list {
 		listOf(&c.Pods), listOf(&in.Templates), listOf(&c.DaemonSets), listOf(&in.Launching), listOf(&c.Nodes),
 		listOf(&in.Leaving), listOf(&in.NodeRequests), listOf(&c.CSINodes), listOf(&c.PersistentVolumeClaims), listOf(&c.PersistentVolumes),
 		listOf(&c.Namespaces), listOf(&c.StorageClasses), listOf(&c.LimitRanges), listOf(&c.RuntimeClasses), listOf(&c.PriorityClasses),
+		listOf(&c.ResourceClaims), listOf(&c.ResourceClaimTemplates), listOf(&c.ResourceSlices), listOf(&c.DeviceClasses),
 	}
 	for i := range in.Pools {
 		all = append(all, listOf(&in.Pools[i].Requirements), listOf(&in.Pools[i].Taints), listOf(&in.Pools[i].StartupTaints))

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -55,29 +56,33 @@ func builtInKind[T any, P interface {
 
 var kinds = sync.OnceValue(func() map[string]kind {
 	return lo.Assign(controllerKinds(), map[string]kind{
-		kindPod:               builtInKind[corev1.Pod]("v1", true),
-		kindPodTemplate:       builtInKind[corev1.PodTemplate]("v1", true),
-		"Node":                builtInKind[corev1.Node]("v1", false),
-		"Namespace":           builtInKind[corev1.Namespace]("v1", false),
-		"PersistentVolume":    builtInKind[corev1.PersistentVolume]("v1", false),
-		kindClaim:             builtInKind[corev1.PersistentVolumeClaim]("v1", true),
-		"LimitRange":          builtInKind[corev1.LimitRange]("v1", true),
-		"DaemonSet":           builtInKind[appsv1.DaemonSet]("apps/v1", true),
-		kindDeployment:        builtInKind[appsv1.Deployment]("apps/v1", true),
-		kindReplicaSet:        builtInKind[appsv1.ReplicaSet]("apps/v1", true),
-		kindStatefulSet:       builtInKind[appsv1.StatefulSet]("apps/v1", true),
-		kindJob:               builtInKind[batchv1.Job]("batch/v1", true),
-		kindCronJob:           builtInKind[batchv1.CronJob]("batch/v1", true),
-		"StorageClass":        builtInKind[storagev1.StorageClass]("storage.k8s.io/v1", false),
-		"CSINode":             builtInKind[storagev1.CSINode]("storage.k8s.io/v1", false),
-		"RuntimeClass":        builtInKind[nodev1.RuntimeClass]("node.k8s.io/v1", false),
-		"PriorityClass":       builtInKind[schedulingv1.PriorityClass]("scheduling.k8s.io/v1", false),
-		"PodDisruptionBudget": builtInKind[policyv1.PodDisruptionBudget]("policy/v1", true),
-		kindNodePool:          {groupPools + "/v1", false, func(d *decoder) { d.nodePool(d.karpenterVersion(d.node.Get("apiVersion").Text())) }},
-		kindNodeClass:         {groupClasses + "/v1", false, func(d *decoder) { d.nodeClass(d.karpenterVersion(d.node.Get("apiVersion").Text())) }},
-		kindAutoModeClass:     {"eks.amazonaws.com/v1", false, (*decoder).autoModeClass},
-		"NodeOverlay":         {groupPools + "/v1alpha1", false, (*decoder).nodeOverlay},
-		"CapacityBuffer":      {"autoscaling.x-k8s.io/v1beta1", true, (*decoder).capacityBuffer},
+		kindPod:                 builtInKind[corev1.Pod]("v1", true),
+		kindPodTemplate:         builtInKind[corev1.PodTemplate]("v1", true),
+		"Node":                  builtInKind[corev1.Node]("v1", false),
+		"Namespace":             builtInKind[corev1.Namespace]("v1", false),
+		"PersistentVolume":      builtInKind[corev1.PersistentVolume]("v1", false),
+		kindClaim:               builtInKind[corev1.PersistentVolumeClaim]("v1", true),
+		"LimitRange":            builtInKind[corev1.LimitRange]("v1", true),
+		"DaemonSet":             builtInKind[appsv1.DaemonSet]("apps/v1", true),
+		kindDeployment:          builtInKind[appsv1.Deployment]("apps/v1", true),
+		kindReplicaSet:          builtInKind[appsv1.ReplicaSet]("apps/v1", true),
+		kindStatefulSet:         builtInKind[appsv1.StatefulSet]("apps/v1", true),
+		kindJob:                 builtInKind[batchv1.Job]("batch/v1", true),
+		kindCronJob:             builtInKind[batchv1.CronJob]("batch/v1", true),
+		"StorageClass":          builtInKind[storagev1.StorageClass]("storage.k8s.io/v1", false),
+		"CSINode":               builtInKind[storagev1.CSINode]("storage.k8s.io/v1", false),
+		"RuntimeClass":          builtInKind[nodev1.RuntimeClass]("node.k8s.io/v1", false),
+		"PriorityClass":         builtInKind[schedulingv1.PriorityClass]("scheduling.k8s.io/v1", false),
+		"PodDisruptionBudget":   builtInKind[policyv1.PodDisruptionBudget]("policy/v1", true),
+		"ResourceClaim":         builtInKind[resourcev1.ResourceClaim]("resource.k8s.io/v1", true),
+		"ResourceClaimTemplate": builtInKind[resourcev1.ResourceClaimTemplate]("resource.k8s.io/v1", true),
+		"ResourceSlice":         builtInKind[resourcev1.ResourceSlice]("resource.k8s.io/v1", false),
+		"DeviceClass":           builtInKind[resourcev1.DeviceClass]("resource.k8s.io/v1", false),
+		kindNodePool:            {groupPools + "/v1", false, func(d *decoder) { d.nodePool(d.karpenterVersion(d.node.Get("apiVersion").Text())) }},
+		kindNodeClass:           {groupClasses + "/v1", false, func(d *decoder) { d.nodeClass(d.karpenterVersion(d.node.Get("apiVersion").Text())) }},
+		kindAutoModeClass:       {"eks.amazonaws.com/v1", false, (*decoder).autoModeClass},
+		"NodeOverlay":           {groupPools + "/v1alpha1", false, (*decoder).nodeOverlay},
+		"CapacityBuffer":        {"autoscaling.x-k8s.io/v1beta1", true, (*decoder).capacityBuffer},
 	})
 })
 
@@ -135,6 +140,14 @@ func addToCluster(c *packing.Cluster, value any) {
 		c.StorageClasses = append(c.StorageClasses, value)
 	case *storagev1.CSINode:
 		c.CSINodes = append(c.CSINodes, value)
+	case *resourcev1.ResourceClaim:
+		c.ResourceClaims = append(c.ResourceClaims, value)
+	case *resourcev1.ResourceClaimTemplate:
+		c.ResourceClaimTemplates = append(c.ResourceClaimTemplates, value)
+	case *resourcev1.ResourceSlice:
+		c.ResourceSlices = append(c.ResourceSlices, value)
+	case *resourcev1.DeviceClass:
+		c.DeviceClasses = append(c.DeviceClasses, value)
 	case *nodev1.RuntimeClass:
 		c.RuntimeClasses = append(c.RuntimeClasses, value)
 	case *schedulingv1.PriorityClass:

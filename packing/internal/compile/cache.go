@@ -18,6 +18,7 @@ import (
 	"github.com/fleetpack/fleetpack/internal/admission"
 	"github.com/fleetpack/fleetpack/internal/podgroup"
 	"github.com/fleetpack/fleetpack/packing/internal/constraint"
+	"github.com/fleetpack/fleetpack/packing/internal/device"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
 )
 
@@ -37,6 +38,7 @@ type Cache struct {
 	volumes         seen[corev1.PersistentVolume]
 	storageClasses  seen[storagev1.StorageClass]
 	namespaces      seen[corev1.Namespace]
+	devices         deviceLists
 }
 
 // Setting is all of a cluster but its pods and nodes. While nothing in it changes, it
@@ -48,7 +50,9 @@ type Setting struct {
 	daemons    *daemonList
 	storage    *constraint.Storage
 	namespaces *constraint.Namespaces
-	ownerID    string
+	// devices is nil if the cluster has no device objects.
+	devices *device.Store
+	ownerID string
 }
 
 // seen is a list of objects as it last was.
@@ -83,10 +87,12 @@ func (c *Cache) Compile(ctx context.Context, in *Input) (*Cluster, error) {
 	if err := errors.Join(nodeErr, podErr); err != nil {
 		return nil, err
 	}
-	return &Cluster{
+	cluster := &Cluster{
 		Setting: c.setting, Input: in, NodeList: c.nodes.list, Pending: pending, bound: &c.pods.bound,
 		stored: c.pods.pods, groups: podgroup.NewDirectory(in.Objects.PodGroups, in.Gangs),
-	}, nil
+	}
+	cluster.fleet = cluster.lazyFleet()
+	return cluster, nil
 }
 
 // Supply returns that of the last input, or nil.
@@ -106,6 +112,7 @@ func (c *Cache) updateSetting(in *Input) {
 	if anyOf(c.namespaces.update(o.Namespaces)) {
 		s.namespaces = new(constraint.NewNamespaces(o.Namespaces))
 	}
+	s.devices = c.devices.update(s.devices, in)
 	if !reflect.DeepEqual(s.Options, &in.Options) {
 		s.Options = new(in.Options)
 		s.Options.ImageArchitectures = maps.Clone(in.Options.ImageArchitectures)

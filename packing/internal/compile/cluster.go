@@ -11,6 +11,7 @@ import (
 	"github.com/fleetpack/fleetpack/internal/kube"
 	"github.com/fleetpack/fleetpack/internal/podgroup"
 	"github.com/fleetpack/fleetpack/packing/internal/constraint"
+	"github.com/fleetpack/fleetpack/packing/internal/device"
 	"github.com/fleetpack/fleetpack/packing/internal/reason"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
 )
@@ -26,6 +27,7 @@ type Cluster struct {
 	// stored has all the pods, in no order and with gaps.
 	stored []*Pod
 	groups *podgroup.Directory
+	fleet  func() *device.Fleet
 }
 
 // With returns the cluster with further nodes, whose indexes follow the others'.
@@ -164,7 +166,7 @@ func (c *Cluster) nodeOf(states []State, last State) func(*constraint.Pod) (int,
 func (c *Cluster) surroundings(change Change, pods []*Pod, running constraint.Running) *constraint.Surroundings {
 	around := &constraint.Surroundings{
 		Pending: lo.Map(pods, func(pod *Pod, _ int) *constraint.Pod { return &pod.Pod }), Running: running, Storage: c.storage,
-		IgnorePreferences: change.IgnorePreferences, Optional: change.Optional, MinNodes: c.Options.MinNodes,
+		Devices: device.NewDemands(c.devices), IgnorePreferences: change.IgnorePreferences, Optional: change.Optional, MinNodes: c.Options.MinNodes,
 		Draining: slices.ContainsFunc(change.States, func(s State) bool { return s >= Leaving }),
 		Home: func(pod *constraint.Pod) *target.Node {
 			if at, found := c.Find(pod.Object.Spec.NodeName); found {
@@ -176,6 +178,10 @@ func (c *Cluster) surroundings(change Change, pods []*Pod, running constraint.Ru
 			at, _ := c.Find(pod.Object.Spec.NodeName)
 			_, assigned := c.Find(change.Assignments[kube.Name(pod.Object)])
 			return assigned && c.Nodes[at].Closed
+		},
+		Stays: func(node string) bool {
+			at, found := c.Find(node)
+			return found && change.States[at] < Leaving
 		},
 		AnyOpen: func(conditions target.Conditions) bool {
 			return lo.SomeBy(lo.Range(len(c.Nodes)), func(i int) bool {

@@ -18,7 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/internal/dra"
 	"github.com/fleetpack/fleetpack/internal/podgroup"
+	"github.com/fleetpack/fleetpack/packing/internal/device"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
 )
 
@@ -42,6 +44,9 @@ type Input struct {
 	OwnerID string
 	Now     time.Time
 	Options Options
+
+	DeviceMatcher   dra.Matcher
+	DeviceTemplates []device.Template
 }
 
 // Objects is a packing.Cluster.

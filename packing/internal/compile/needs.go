@@ -11,6 +11,7 @@ import (
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/kube"
 	"github.com/fleetpack/fleetpack/packing/internal/constraint"
+	"github.com/fleetpack/fleetpack/packing/internal/device"
 	"github.com/fleetpack/fleetpack/packing/internal/reason"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
 )
@@ -23,6 +24,9 @@ type Needs struct {
 	// Reach holds the targets that pass every check which depends on no other pod.
 	Reach       *target.Set
 	Preferences Preferences
+	// Equipped holds the targets with the devices that the pod claims, and Unequipped describes the others.
+	Equipped   *target.Set
+	Unequipped string
 	// Worse holds the targets that an optional move must avoid, since the pod prefers its own node.
 	Worse *target.Set
 	// Ranking orders the nodes that are there, heaviest first. Unlike a preference, it never costs money.
@@ -40,6 +44,7 @@ type Needs struct {
 	preferred []instancetypes.Requirements
 	weights   []int32
 	held      []*constraint.Constraint
+	demand    *device.Demand
 }
 
 // Preferences is how a pod chooses among the targets that it could use.
@@ -133,12 +138,13 @@ func (n *Needs) wish(wishes *target.Wishes) {
 }
 
 // locate works out the targets that the pod could use, were they large enough and empty.
-func (n *Needs) locate(t *target.Table, closed *target.Set, around *constraint.Surroundings) constraint.Where {
+func (n *Needs) locate(t *target.Table, closed *target.Set, around *constraint.Surroundings, devices *device.Survey) constraint.Where {
 	where := constraint.Where{Selected: t.Meeting(n.Conditions[:n.selectors]...), Tolerated: t.All.Minus(t.Tainted(n.Tolerations, true))}
 	n.Reach = where.Selected.And(where.Tolerated).And(t.Meeting(n.Conditions[n.selectors:]...)).Minus(closed)
 	if !kube.Tolerates(n.Tolerations, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}) {
 		n.Reach = n.Reach.Minus(t.Cordoned)
 	}
+	n.reachDevices(devices, t)
 	n.keepOffWindows(t)
 	n.rank(t, around)
 	return where

@@ -79,8 +79,12 @@ func (p *Pod) saysTheSame(b *corev1.Pod) bool {
 	return p.filed == filingOf(b) && a.Namespace == b.Namespace && a.UID == b.UID && a.CreationTimestamp.Equal(&b.CreationTimestamp) && a.DeletionTimestamp.Equal(b.DeletionTimestamp) &&
 		a.Status.Phase == b.Status.Phase && a.Status.NominatedNodeName == b.Status.NominatedNodeName && a.Status.StartTime.Equal(b.Status.StartTime) &&
 		readiness(a) == readiness(b) && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations) &&
-		reflect.DeepEqual(a.OwnerReferences, b.OwnerReferences) && reflect.DeepEqual(&a.Spec, &b.Spec) &&
+		reflect.DeepEqual(a.OwnerReferences, b.OwnerReferences) && reflect.DeepEqual(&a.Spec, &b.Spec) && sameClaims(&a.Status, &b.Status) &&
 		p.fault == nil && requests.Measure(p.Spec, &b.Status) == nil && requests.Equal(&p.Requests)
+}
+
+func sameClaims(a, b *corev1.PodStatus) bool {
+	return reflect.DeepEqual(a.ResourceClaimStatuses, b.ResourceClaimStatuses) && reflect.DeepEqual(a.ExtendedResourceClaimStatus, b.ExtendedResourceClaimStatus)
 }
 
 func readiness(pod *corev1.Pod) corev1.ConditionStatus {

@@ -12,6 +12,7 @@ import (
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/kube"
 	"github.com/fleetpack/fleetpack/packing/internal/constraint"
+	"github.com/fleetpack/fleetpack/packing/internal/device"
 	"github.com/fleetpack/fleetpack/packing/internal/reason"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
 )
@@ -76,7 +77,8 @@ func (c *Cluster) Problem(ctx context.Context, change Change) (*Problem, error) 
 	if err != nil {
 		return nil, err
 	}
-	p.Refused, p.Targets = shapes.refused, c.table(change, shapes, arriving)
+	devices := p.surveyDevices(around.Devices, shapes)
+	p.Refused, p.Targets = shapes.refused, c.table(change, shapes, arriving, devices)
 	p.Requests = lo.Map(change.Requests, func(r NodeRequest, _ int) *Request { return newRequest(r, p.Targets) })
 	slices.SortFunc(p.Requests, func(a, b *Request) int { return cmp.Compare(a.Name, b.Name) })
 	p.Budgets, p.WithinEmptyPools = c.budgets(change.States), p.Targets.Growing.And(p.Targets.Within(c.Supply.Budgets))
@@ -87,7 +89,7 @@ func (c *Cluster) Problem(ctx context.Context, change Change) (*Problem, error) 
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		if n.held, err = reader.Read(p.Constraints, &n.pod.Pod, n.locate(p.Targets, closed, around)); err != nil {
+		if n.held, err = reader.Read(p.Constraints, &n.pod.Pod, n.locate(p.Targets, closed, around, devices)); err != nil {
 			n.invalid(err)
 		}
 	}
@@ -100,7 +102,7 @@ func (c *Cluster) Problem(ctx context.Context, change Change) (*Problem, error) 
 	return p, ctx.Err()
 }
 
-func (c *Cluster) table(change Change, shapes *shapes, arriving map[int]*kube.Amounts) *target.Table {
+func (c *Cluster) table(change Change, shapes *shapes, arriving map[int]*kube.Amounts, devices *device.Survey) *target.Table {
 	resources := shapes.resources
 	for i := range c.daemons.List {
 		resources = resources.With(&c.daemons.List[i].Requests)
@@ -112,6 +114,7 @@ func (c *Cluster) table(change Change, shapes *shapes, arriving map[int]*kube.Am
 	return target.NewTable(target.Sources{
 		Supply: c.Supply, Shortages: c.shortages, Daemons: daemons, Resources: resources,
 		Nodes: c.targets, Present: func(i int) bool { return change.States[i] < Leaving }, Arriving: arriving,
+		Devices: lo.Ternary[target.Devices](devices != nil, devices, nil),
 		Wishes: sync.OnceValue(func() (wishes target.Wishes) {
 			for _, n := range shapes.needs {
 				n.wish(&wishes)
@@ -159,7 +162,7 @@ func (c *Cluster) budgets(states []State) []int64 {
 			continue
 		}
 		for _, limit := range n.Pool.Budgets {
-			budgets[limit.Budget] = max(budgets[limit.Budget]-limit.ChargeFor(&n.Capacity), -kube.Unlimited)
+			budgets[limit.Budget] = max(budgets[limit.Budget]-c.charge(limit, n), -kube.Unlimited)
 		}
 		if !n.Planned {
 			continue

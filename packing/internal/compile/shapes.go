@@ -54,7 +54,7 @@ func readShapes(ctx context.Context, pods []*Pod, reader constraint.Reader, opti
 		architectures := ask(pod.Spec, options.ImageArchitectures, asks)
 		needs := signature.Intern(needsByKey, asks.Key, func() *Needs {
 			n := newNeeds(pod, architectures, asks.Conditions)
-			n.id, s.needs = len(s.needs), append(s.needs, n)
+			n.id, n.demand, s.needs = len(s.needs), asks.Demand, append(s.needs, n)
 			return n
 		})
 		var priority int32

@@ -204,7 +204,7 @@ func (b *Book) Count(running Running, tallies []Tallies) {
 		}
 	}
 	for _, c := range b.List {
-		if !c.inUse || slices.ContainsFunc(c.selectors, func(s podSelector) bool { return !s.pods.set }) {
+		if !c.inUse || c.amongPending || slices.ContainsFunc(c.selectors, func(s podSelector) bool { return !s.pods.set }) {
 			continue
 		}
 		pods := running.with(c.anchor)

@@ -73,6 +73,8 @@ type Constraint struct {
 	miss      func(Role) (reason.Code, string)
 	// kept is true for a preference that an optional move takes as required.
 	kept bool
+	// amongPending is true if no running pod matches.
+	amongPending bool
 	// inUse is true once a pending pod or a daemon has a role in it.
 	inUse bool
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/fleetpack/fleetpack/internal/kube"
+	"github.com/fleetpack/fleetpack/packing/internal/device"
 	"github.com/fleetpack/fleetpack/packing/internal/reason"
 	"github.com/fleetpack/fleetpack/packing/internal/signature"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
@@ -25,11 +26,15 @@ type Surroundings struct {
 	Pending []*Pod
 	Running Running
 	Storage *Storage
+	// Devices is nil if the cluster has no device objects.
+	Devices *device.Demands
 
 	// Home returns the node that a pod is to leave, or nil, and Promised reports
 	// whether that is being drained and the pod has been given another.
 	Home     func(*Pod) *target.Node
 	Promised func(*Pod) bool
+	// Stays reports whether there is a node of some name, and the plan keeps it.
+	Stays func(node string) bool
 	// AnyOpen reports whether the labels of a node that takes pods meet some conditions.
 	AnyOpen func(target.Conditions) bool
 	// Draining is true if the scheduler sees nodes that the plan takes as gone.
@@ -48,7 +53,8 @@ func NewReader(around *Surroundings) Reader {
 		affinity{around},
 		ports{},
 		&volumes{Surroundings: around},
-		devices{around},
+		&deviceClaims{Surroundings: around},
+		opaqueClaims{around},
 		&replicas{Surroundings: around},
 		homes{around},
 	}
@@ -63,6 +69,8 @@ type Asks struct {
 	Key        signature.Key
 	Conditions target.Conditions
 	Requests   kube.Amounts
+	// Demand is nil for a pod that needs no devices.
+	Demand *device.Demand
 }
 
 // Where holds the targets that pass a pod's node selector and affinity, and those whose taints it tolerates.

@@ -53,6 +53,7 @@ func (e *explainer) explainClass(c *compile.Class) *reason.Reason {
 		if !known {
 			f = e.openFunnel(p, !p.Static)
 			e.sieveConditions(&f, c.Conditions)
+			e.sieve(&f, c.Equipped, reason.Device, c.Unequipped)
 			e.starts[key] = f
 		}
 		e.sieveSize(&f, c.Size)
@@ -69,7 +70,7 @@ func (e *explainer) explainClass(c *compile.Class) *reason.Reason {
 			if offerings := f.left.And(subdomain); !offerings.Empty() {
 				if v := j.consider(spot{target: offerings.First(), unbought: true}); v.broken >= 0 {
 					code, message := c.Roles[v.broken].Miss()
-					followsClaim = followsClaim || code == reason.Volume
+					followsClaim = followsClaim || code == reason.Volume || code == reason.Device
 					e.sieve(&f, f.left.Minus(subdomain), code, message)
 				}
 			}
@@ -98,7 +99,7 @@ func (e *explainer) explainRequest(r *compile.Request) *reason.Reason {
 // stage returns how far the types that fell to a check had come. A caller's own code stands for a shortage.
 func stage(code reason.Code) int {
 	order := []reason.Code{
-		reason.InvalidPool, reason.StaticPool, reason.PoolRequirements, reason.Excluded, reason.NodeSelector, reason.Volume, reason.TooSmall,
+		reason.InvalidPool, reason.StaticPool, reason.PoolRequirements, reason.Excluded, reason.NodeSelector, reason.Volume, reason.Device, reason.TooSmall,
 		reason.SpecialHardware, reason.Taint, reason.HostPort, reason.Topology, reason.Preference, reason.NoCapacity, reason.MinValues, reason.Limit,
 	}
 	if !slices.Contains(order, code) {

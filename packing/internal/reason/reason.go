@@ -49,6 +49,7 @@ const (
 	Excluded         Code = "Excluded"
 	NodeSelector     Code = "NodeSelector"
 	Volume           Code = "Volume"
+	Device           Code = "Device"
 	TooSmall         Code = "TooSmall"
 	SpecialHardware  Code = "SpecialHardware"
 	Taint            Code = "Taint"

@@ -62,11 +62,11 @@ func (rs Resources) fill(v Vector, amounts *kube.Amounts) Vector {
 	return v
 }
 
-// List leaves out zeros and attachments.
+// List leaves out zeros, and the resources that only the plan knows.
 func (rs Resources) List(amounts Vector) corev1.ResourceList {
 	list := make(corev1.ResourceList, len(rs))
 	for d, name := range rs {
-		if amounts[d] > 0 && !strings.HasPrefix(string(name), attachmentPrefix) {
+		if amounts[d] > 0 && !strings.HasPrefix(string(name), attachmentPrefix) && !strings.HasPrefix(string(name), devicePrefix) {
 			list[name] = kube.Quantity(name, amounts[d])
 		}
 	}

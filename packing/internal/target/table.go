@@ -26,6 +26,8 @@ type Sources struct {
 	Present func(node int) bool
 	// Arriving is what the pods on their way to a node request, by its index.
 	Arriving map[int]*kube.Amounts
+	// Devices is nil unless a pod has claims.
+	Devices Devices
 }
 
 // Table is the targets of one plan.
@@ -91,6 +93,11 @@ func NewTable(from Sources) *Table {
 		t.Pools = append(t.Pools, PoolOfferings{Pool: p, Fault: fault})
 	}
 	t.blocks = append(t.blocks, block{space: t.nodes.space, rooms: t.nodes.roomsFor(t.Resources, from.Arriving), number: len(t.blocks)})
+	for i := range t.blocks {
+		if from.Devices != nil {
+			t.blocks[i].equip(from.Devices, t.Resources)
+		}
+	}
 
 	t.Nothing, t.Offerings = t.ofPools(func(*Pool) bool { return false }), t.ofPools(func(*Pool) bool { return true })
 	t.All = t.Offerings.Or(t.NodesWhere(from.Present))

@@ -10,9 +10,9 @@ import (
 	"github.com/fleetpack/fleetpack/packing/internal/target"
 )
 
-// devices are resource claims. What a claim needs is not modelled, but a node like the
-// pod's own has enough for the pods of that node, as long as they have it to themselves.
-type devices struct{ *Surroundings }
+// opaqueClaims are resource claims in a cluster with no device objects. What they need is not known, but
+// a node like the pod's own has enough for the pods of that node, as long as they have it to themselves.
+type opaqueClaims struct{ *Surroundings }
 
 // claimants is the attribute of a running pod with resource claims: the name of its node, and no name.
 type claimants struct{}
@@ -24,13 +24,13 @@ func (claimants) values(pod *Pod, into []string) []string {
 	return into
 }
 
-func (d devices) ask(pod *Pod, asks *Asks) *reason.Reason {
-	if asks.Key = asks.Key.Flag(len(pod.Spec.ResourceClaims) > 0); len(pod.Spec.ResourceClaims) == 0 {
+func (d opaqueClaims) ask(pod *Pod, asks *Asks) *reason.Reason {
+	if asks.Key = asks.Key.Flag(len(pod.Spec.ResourceClaims) > 0); len(pod.Spec.ResourceClaims) == 0 || d.Devices != nil {
 		return nil
 	}
 	home := d.Home(pod)
 	if home == nil || home.Pool == nil || d.Optional {
-		return &reason.Reason{Code: reason.Unsupported, Message: "resourceClaims: dynamic resource allocation (DRA) is not supported"}
+		return &reason.Reason{Code: reason.Unsupported, Message: "resourceClaims: the input has no ResourceClaim, ResourceClaimTemplate, ResourceSlice or DeviceClass"}
 	}
 	instanceType, _ := home.Label(corev1.LabelInstanceTypeStable)
 	asks.Key = asks.Key.Text(home.Name).Flag(d.Promised(pod))
@@ -40,9 +40,9 @@ func (d devices) ask(pod *Pod, asks *Asks) *reason.Reason {
 	return nil
 }
 
-func (d devices) read(book *Book, pod *Pod, _ Where) ([]weighted, error) {
+func (d opaqueClaims) read(book *Book, pod *Pod, _ Where) ([]weighted, error) {
 	// During a drain, the claims on the promised node are those of the pods that went ahead.
-	if len(pod.Spec.ResourceClaims) == 0 || d.Promised(pod) {
+	if len(pod.Spec.ResourceClaims) == 0 || d.Devices != nil || d.Promised(pod) {
 		return nil, nil
 	}
 	home := pod.Object.Spec.NodeName
