@@ -37,7 +37,7 @@ func (m money) String() string {
 // horizon is how long a saving on the node is likely to last: the longer that its pods
 // have stayed as they are, the longer they will.
 func (s *survey) horizon(n *node) time.Duration {
-	return min(leastHorizon+max(s.now.Sub(n.podsChangedAt()), 0), longestHorizon)
+	return leastHorizon + min(max(s.now.Sub(n.podsChangedAt()), 0), longestHorizon-leastHorizon)
 }
 
 // evictionCost is what draining the node costs. A pod that was just moved counts twice.
