@@ -41,7 +41,19 @@ func (c *Cluster) Apply(actions provisioning.Actions) (err error) {
 		}
 	})
 	c.updateBudgets()
+	c.updateRequests(actions.UpdateRequests)
 	return err
+}
+
+func (c *Cluster) updateRequests(updates []provisioning.RequestUpdate) {
+	c.ProvisioningRequests = slices.Clone(c.ProvisioningRequests)
+	for _, update := range updates {
+		for i, request := range c.ProvisioningRequests {
+			if request.Namespace == update.Request.Namespace && request.Name == update.Request.Name {
+				c.ProvisioningRequests[i].Conditions = update.Conditions
+			}
+		}
+	}
 }
 
 func (c *Cluster) bindAll(bindings []provisioning.Binding, nodes map[string]int) error {
@@ -49,7 +61,7 @@ func (c *Cluster) bindAll(bindings []provisioning.Binding, nodes map[string]int)
 		return nil
 	}
 	var errs []error
-	s, find := scheduler.New(c.Cluster), c.podFinder()
+	s, find := c.scheduler(), c.podFinder()
 	for _, binding := range bindings {
 		i, exists := find(binding.Pod)
 		if _, nodeExists := nodes[binding.NodeName]; !exists || !nodeExists || !waits(c.Pods[i]) {

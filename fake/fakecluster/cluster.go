@@ -22,8 +22,11 @@ type Cluster struct {
 	// A pod that has a controller is replaced when it is evicted or loses its node, but
 	// not when the test removes it.
 	packing.Cluster
-	// Pools go into each snapshot.
-	Pools []packing.Pool
+	// These go into each snapshot. The scheduler knows the Gangs too, and the
+	// ProvisioningRequests get the conditions that actions give them.
+	Pools                []packing.Pool
+	Gangs                []packing.Gang
+	ProvisioningRequests []provisioning.ProvisioningRequest
 
 	// Cloud has the instances that become Nodes. Give it [Cluster.Now] as its clock.
 	Cloud Cloud
@@ -100,7 +103,7 @@ func (c *Cluster) edit(change func()) {
 // Snapshot returns the cluster as an operator would read it now, with no interruptions.
 // Later calls on the cluster leave its pods, nodes and budgets as they are.
 func (c *Cluster) Snapshot() provisioning.Snapshot {
-	snapshot := provisioning.Snapshot{Cluster: c.Cluster, Pools: c.Pools, EmptyConfirmed: true, Now: c.Now()}
+	snapshot := provisioning.Snapshot{Cluster: c.Cluster, Pools: c.Pools, ProvisioningRequests: c.ProvisioningRequests, EmptyConfirmed: true, Now: c.Now()}
 	snapshot.Cluster.Pods, snapshot.Cluster.Nodes = slices.Clone(c.Pods), slices.Clone(c.Nodes)
 	if c.OnSnapshot != nil {
 		c.OnSnapshot(&snapshot)

@@ -10,7 +10,8 @@
 // Its scheduler filters by resources, taints, cordons, node affinity, host ports, the
 // zones of bound volumes, topology spread, pod affinity and anti-affinity. It takes
 // daemons first and then the highest priority, and serves every scheduler name. It
-// prefers nodes much as kube-scheduler's default profile does, and is deterministic.
+// prefers nodes much as kube-scheduler's default profile does, and is deterministic. It
+// starts a gang whole, and in one domain if the gang asks for that, or not at all.
 //
 // The cluster differs from Kubernetes in these ways:
 //

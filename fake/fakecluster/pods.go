@@ -45,35 +45,24 @@ func (c *Cluster) admit(pod *corev1.Pod) *corev1.Pod {
 
 // schedule binds the pods that have a place, and marks the others.
 func (c *Cluster) schedule() {
-	var queue []int
-	for i, pod := range c.Pods {
-		if waits(pod) && len(pod.Spec.SchedulingGates) == 0 {
-			queue = append(queue, i)
-		}
-	}
+	queue := slices.DeleteFunc(c.Pending(), func(pod *corev1.Pod) bool { return len(pod.Spec.SchedulingGates) > 0 })
 	if len(queue) == 0 {
 		return
 	}
-	slices.SortStableFunc(queue, func(a, b int) int { return cmp.Compare(urgency(c.Pods[b]), urgency(c.Pods[a])) })
-	s := scheduler.New(c.Cluster)
-	// A pod that is placed can make a place for an earlier one, by affinity or spread.
-	for before := 0; before != len(queue); {
-		before = len(queue)
-		queue = slices.DeleteFunc(queue, func(i int) bool {
-			node := s.Place(c.Pods[i])
-			if node != "" {
-				c.bind(i, node)
-			}
-			return node != ""
-		})
-	}
-	for _, i := range queue {
-		if pod := c.Pods[i]; !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable }) {
+	slices.SortStableFunc(queue, func(a, b *corev1.Pod) int { return cmp.Compare(urgency(b), urgency(a)) })
+	nodes := c.scheduler().Schedule(queue)
+	marks := func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable }
+	for i, pod := range c.Pods {
+		if node, placed := nodes[pod]; placed {
+			c.bind(i, node)
+		} else if waits(pod) && len(pod.Spec.SchedulingGates) == 0 && !slices.ContainsFunc(pod.Status.Conditions, marks) {
 			c.Pods[i] = new(*pod)
 			c.Pods[i].Status = unschedulable(c.Now())
 		}
 	}
 }
+
+func (c *Cluster) scheduler() *scheduler.Scheduler { return scheduler.New(c.Cluster, c.Gangs) }
 
 // urgency puts daemons first, since nothing is preempted for them.
 func urgency(pod *corev1.Pod) int64 {

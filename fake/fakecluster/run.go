@@ -58,9 +58,9 @@ func (c *Cluster) Run(ctx context.Context, d time.Duration) error {
 }
 
 // Settle is [Cluster.Run] until all pods run, every instance is a ready node, and for 35
-// minutes no pod, Node or instance has changed. It gives up with [ErrUnsettled] after 24
-// hours, or 2 without a change, and says what is amiss. For a state in which pods are
-// meant to wait, or for what takes longer to begin, such as expiry, use Run.
+// minutes no pod, Node or instance has changed. It gives up with [ErrUnsettled], and says
+// what is amiss, once a pod has waited for 2 hours, nothing has changed for as long, or 24
+// have passed. Use Run where pods are meant to wait, or for what comes later, such as expiry.
 func (c *Cluster) Settle(ctx context.Context) error {
 	r := &run{Cluster: c}
 	for start := c.Now(); ; r.advance(r.pause()) {
@@ -71,7 +71,7 @@ func (c *Cluster) Settle(ctx context.Context) error {
 		if still >= restFor && r.err == nil && len(r.unrest()) == 0 {
 			return nil
 		}
-		if still >= stuckFor || took >= settleBy {
+		if still >= stuckFor || took >= stuckFor && slices.ContainsFunc(r.Pods, r.overdue) || took >= settleBy {
 			return r.unsettled(took, still)
 		}
 	}
@@ -90,6 +90,10 @@ type run struct {
 	instances []fake.Host
 	changedAt time.Time
 	change    string
+}
+
+func (r *run) overdue(pod *corev1.Pod) bool {
+	return waits(pod) && r.Now().Sub(pod.CreationTimestamp.Time) >= stuckFor
 }
 
 func (r *run) advance(d time.Duration) {

@@ -34,7 +34,7 @@ func (r *run) unrest() []string {
 	return slices.Concat(
 		list("pods wait", r.Pending(), func(pod *corev1.Pod) string {
 			if s == nil {
-				s = scheduler.New(r.Cluster.Cluster)
+				s = r.scheduler()
 			}
 			return fmt.Sprintf("pod %s waits: %s", nameOf(pod), r.whyPending(pod, s))
 		}),
@@ -68,7 +68,7 @@ func (r *run) whyPending(pod *corev1.Pod, s *scheduler.Scheduler) string {
 	why := s.Explain(pod)
 	for _, left := range slices.Concat(r.result.Unschedulable, r.result.Skipped) {
 		if nameOf(left.Pod) == nameOf(pod) {
-			return fmt.Sprintf("%s; the operator says %s: %s", why, left.Reason.Code, left.Reason.Message)
+			return fmt.Sprintf("%s; the operator says: %s", why, left.Reason)
 		}
 	}
 	return why

@@ -12,6 +12,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"github.com/fleetpack/fleetpack/internal/podgroup"
 	"github.com/fleetpack/fleetpack/packing"
 )
 
@@ -22,6 +23,9 @@ type Scheduler struct {
 	byName  map[string]*host
 	// placed holds the pods on all hosts, and repellers those of them with anti-affinity.
 	placed, repellers []*pod
+	groups            *podgroup.Directory
+	// decided holds the nodes that this scheduler has found for pods.
+	decided map[*corev1.Pod]string
 }
 
 // amounts are in thousandths for CPU, and otherwise whole.
@@ -44,8 +48,12 @@ type pod struct {
 }
 
 // New reads the cluster's nodes and the pods that are bound to them.
-func New(cluster packing.Cluster) *Scheduler {
-	s := &Scheduler{cluster: cluster, byName: map[string]*host{}}
+func New(cluster packing.Cluster, gangs []packing.Gang) *Scheduler {
+	declared := make([]podgroup.Declaration, len(gangs))
+	for i, g := range gangs {
+		declared[i] = podgroup.Declaration(g)
+	}
+	s := &Scheduler{cluster: cluster, byName: map[string]*host{}, groups: podgroup.NewDirectory(cluster.PodGroups, declared), decided: map[*corev1.Pod]string{}}
 	for _, node := range cluster.Nodes {
 		h := &host{Node: node, taints: Taints(node), size: amountsOf(node.Status.Allocatable), used: amounts{}}
 		s.hosts, s.byName[node.Name] = append(s.hosts, h), h
@@ -91,19 +99,50 @@ func (s *Scheduler) assume(p *pod, h *host) {
 	}
 }
 
-// Place finds the pod a node, and counts it there from now on. If there is none, it returns "".
-func (s *Scheduler) Place(object *corev1.Pod) string {
-	return s.place(read(object), s.hosts)
+// forget takes back all but the first so many placements.
+func (s *Scheduler) forget(keep int) {
+	for _, p := range slices.Backward(s.placed[keep:]) {
+		p.host.pods = p.host.pods[:len(p.host.pods)-1]
+		if len(p.repels) > 0 {
+			s.repellers = s.repellers[:len(s.repellers)-1]
+		}
+		for name, amount := range p.requests {
+			p.host.used[name] -= amount
+		}
+		delete(s.decided, p.Pod)
+	}
+	s.placed = s.placed[:keep]
 }
 
-func (s *Scheduler) place(p *pod, among []*host) string {
-	filter := s.filter(p)
-	feasible := slices.DeleteFunc(slices.Clone(among), func(h *host) bool { return filter(h) != "" })
-	if len(feasible) == 0 {
-		return ""
+// Schedule takes pending pods of the cluster in order, and returns the nodes of those that get one.
+func (s *Scheduler) Schedule(queue []*corev1.Pod) map[*corev1.Pod]string {
+	// A pod that is placed can make a place for an earlier one, by affinity or spread.
+	for before := -1; before < len(s.decided); {
+		before = len(s.decided)
+		tried := map[*podgroup.Group]bool{}
+		for _, object := range queue {
+			switch group := s.groups.Of(object); {
+			case s.decided[object] != "" || tried[group]:
+			case group == nil:
+				s.place(read(object), s.hosts, s.best)
+			default:
+				tried[group] = true
+				s.placeGang(s.gangOf(group))
+			}
+		}
 	}
-	s.assume(p, s.best(p, feasible))
-	return p.host.Name
+	return s.decided
+}
+
+// chooser picks one of the hosts that would take a pod.
+type chooser func(p *pod, feasible []*host) *host
+
+func (s *Scheduler) place(p *pod, among []*host, choose chooser) {
+	filter := s.filter(p)
+	if feasible := slices.DeleteFunc(slices.Clone(among), func(h *host) bool { return filter(h) != "" }); len(feasible) > 0 {
+		s.assume(p, choose(p, feasible))
+		s.decided[p.Pod] = p.host.Name
+	}
 }
 
 // Admit counts the pod on the named node, which must exist, unless its kubelet would
@@ -126,6 +165,9 @@ func (s *Scheduler) Explain(object *corev1.Pod) string {
 	delete(counts, "")
 	for _, refusal := range slices.Sorted(maps.Keys(counts)) {
 		parts = append(parts, fmt.Sprintf("%d with %s", counts[refusal], refusal))
+	}
+	if group := s.groups.Of(object); group != nil {
+		parts = append(parts, "and "+s.gangOf(group).explain())
 	}
 	return strings.Join(parts, ", ")
 }

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -32,6 +33,13 @@ func (s *Scheduler) best(p *pod, feasible []*host) *host {
 		totals[i] -= (cpu + memory + math.Abs(cpu-memory)) / 2 // LeastAllocated and BalancedAllocation
 	}
 	return feasible[slices.Index(totals, slices.Max(totals))]
+}
+
+// tightest picks the host with the least CPU to spare.
+func tightest(_ *pod, feasible []*host) *host {
+	return slices.MinFunc(feasible, func(a, b *host) int {
+		return cmp.Compare(a.size[corev1.ResourceCPU]-a.used[corev1.ResourceCPU], b.size[corev1.ResourceCPU]-b.used[corev1.ResourceCPU])
+	})
 }
 
 func (p *pod) share(h *host, name corev1.ResourceName) float64 {
