@@ -12,6 +12,7 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/fleetpack/fleetpack/examples/plan/internal/savings"
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/printable"
 	"github.com/fleetpack/fleetpack/packing"
@@ -31,6 +32,7 @@ type report struct {
 	PlanSeconds   float64          `json:"planSeconds"`
 	Warnings      []string         `json:"warnings"`
 	Savings       *savingsReport   `json:"savings,omitempty"`
+	Report        *savings.Report  `json:"report,omitempty"`
 	*launch
 }
 
@@ -101,6 +103,7 @@ func printJSON(w io.Writer, r *result) error {
 		Estimated:   plan.Estimated,
 		PlanSeconds: r.planTime.Seconds(),
 		Warnings:    append([]string{}, r.warnings...),
+		Report:      r.report,
 		launch:      r.launch,
 	}
 	if r.savings != nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/fleetpack/fleetpack/amis"
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/cloudprovider/awsprovider"
+	"github.com/fleetpack/fleetpack/examples/plan/internal/words"
 	"github.com/fleetpack/fleetpack/fake/fakeaws"
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
@@ -77,7 +78,7 @@ func (h *rehearsal) launch(ctx context.Context, types instancetypes.InstanceType
 	round, err := provisioner.Launch(ctx, provisioning.Snapshot{Cluster: input.Cluster, Pools: input.Pools, Templates: input.Templates}, plan)
 	errs := []error{err}
 	for _, failed := range round.Failed {
-		errs = append(errs, fmt.Errorf("%s of the pool %s did not launch: %w", count(len(failed.Planned), "node"), failed.Planned[0].Pool, failed.Err))
+		errs = append(errs, fmt.Errorf("%s of the pool %s did not launch: %w", words.Count(len(failed.Planned), "node"), failed.Planned[0].Pool, failed.Err))
 	}
 	sent := &launch{
 		LaunchTemplates: lo.Map(h.account.Calls(fakeaws.CreateLaunchTemplate), func(call fakeaws.Call, _ int) *ec2.CreateLaunchTemplateInput {

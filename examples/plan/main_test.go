@@ -25,7 +25,7 @@ var update = flag.Bool("update", false, "rewrite the golden files")
 
 func command(stdin string, args ...string) (status int, stdout, stderr string) {
 	var out, errs strings.Builder
-	status = run(args, strings.NewReader(stdin), &out, &errs, func(int64) {})
+	status = run(args, strings.NewReader(stdin), &out, &errs, func(int64) {}, nil)
 	return status, out.String(), errs.String()
 }
 
@@ -224,5 +224,5 @@ func TestBadInput(t *testing.T) {
 func TestOutputThatCannotBeWrittenIsAFailure(t *testing.T) {
 	reader, writer := io.Pipe()
 	require.NoError(t, reader.Close())
-	assert.Equal(t, exitFailure, run([]string{"-f", "-"}, strings.NewReader(""), writer, io.Discard, func(int64) {}))
+	assert.Equal(t, exitFailure, run([]string{"-f", "-"}, strings.NewReader(""), writer, io.Discard, func(int64) {}, nil))
 }

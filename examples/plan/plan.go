@@ -2,13 +2,11 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	_ "embed"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"time"
 
@@ -16,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/amis"
+	"github.com/fleetpack/fleetpack/examples/plan/internal/savings"
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/printable"
 	"github.com/fleetpack/fleetpack/packing"
@@ -30,8 +29,9 @@ type result struct {
 	warnings []string
 	plan     *packing.Plan
 	planTime time.Duration
-	// savings is set when the input has nodes.
+	// savings, which is one scale-down decision, and report are set when the input has nodes.
 	savings *packing.ScaleDownPlan
+	report  *savings.Report
 	launch  *launch
 	brief   bool
 }
@@ -41,8 +41,9 @@ func (r *result) warnf(format string, args ...any) {
 }
 
 // work returns what it has so far with its error.
-func work(ctx context.Context, o options, stdin io.Reader) (*result, error) {
+func work(ctx context.Context, o options, stdin io.Reader, step func(string)) (*result, error) {
 	r := &result{brief: o.brief}
+	step("reading the input")
 	set, err := manifests.Options{Estimate: true, PlacementGroups: true, MaxMemory: memoryForInput(o.maxMemoryMiB)}.Load(sources(o.files, stdin)...)
 	if err != nil {
 		return r, err
@@ -50,12 +51,20 @@ func work(ctx context.Context, o options, stdin io.Reader) (*result, error) {
 	for _, warning := range set.Warnings {
 		r.warnf("%v", warning)
 	}
+	if o.format == formatHTML && len(set.Cluster.Nodes) == 0 {
+		return r, fmt.Errorf("-o html reports on a cluster's nodes, and the input has none. This dumps them:\n  %s", dumpCommand)
+	}
 	r.assumeClasses(set)
 	r.assumeClaimsBind(&set.Cluster)
-	catalog, err := loadCatalog(o.catalog, o.region)
+	catalog, err := r.catalogFor(o, set.Cluster.Nodes)
 	if err != nil {
 		return r, err
 	}
+	discounts, err := o.terms.overrides(catalog)
+	if err != nil {
+		return r, err
+	}
+	overrides := slices.Concat(set.Overrides, discounts)
 	r.warnOfGuesses(set, catalog)
 
 	var provider instancetypes.InstanceTypeProvider
@@ -67,7 +76,7 @@ func work(ctx context.Context, o options, stdin io.Reader) (*result, error) {
 		provider, err = amis.NewOfflineProvider(catalog, set.NodeClasses, amis.OfflineOptions{})
 	}
 	if err == nil {
-		provider, err = instancetypes.WithOverrides(provider, set.Overrides...)
+		provider, err = instancetypes.WithOverrides(provider, overrides...)
 	}
 	if err != nil {
 		return r, err
@@ -89,6 +98,7 @@ func work(ctx context.Context, o options, stdin io.Reader) (*result, error) {
 	r.warnOfIdleDaemons(input)
 	r.warnOfIdleOverlays(set.Overrides, input.InstanceTypes)
 
+	step("planning for pending pods")
 	start := time.Now()
 	r.plan, err = packing.Pack(ctx, input)
 	r.planTime = time.Since(start)
@@ -97,9 +107,27 @@ func work(ctx context.Context, o options, stdin io.Reader) (*result, error) {
 	}
 
 	if o.launch {
+		step("launching in memory")
 		r.launch, err = cloud.launch(ctx, provider, input, r.plan)
 	}
-	return r, errors.Join(err, r.checkPools(ctx, input), r.findSavings(ctx, input))
+	step("checking the pools and nodes")
+	err = errors.Join(err, r.checkPools(ctx, input), r.findSavings(ctx, input))
+	return r, errors.Join(err, r.makeReport(ctx, o, savings.Input{Dump: input, Catalog: catalog, Overrides: overrides, Progress: step}))
+}
+
+func (r *result) makeReport(ctx context.Context, o options, in savings.Input) (err error) {
+	if len(in.Dump.Cluster.Nodes) == 0 || o.noReport {
+		if o.terms.commitment.Hourly > 0 {
+			r.warnf("--savings-plan changes only the report on a cluster's nodes, and there is none")
+		}
+		return nil
+	}
+	in.Plan, in.Commitment, in.OtherNodes, in.Dump.Now = r.plan, o.terms.commitment, o.otherNodes, takenAt(in.Dump.Cluster)
+	if r.report, err = savings.Analyze(ctx, in); err != nil {
+		return fmt.Errorf("the report: %w", err)
+	}
+	r.report.Discounts = o.terms.discounts
+	return nil
 }
 
 func sources(files []string, stdin io.Reader) []manifests.Source {
@@ -112,21 +140,6 @@ func sources(files []string, stdin io.Reader) []manifests.Source {
 		}
 		return manifests.Path(name)
 	})
-}
-
-func loadCatalog(folder, region string) (*instancetypes.Catalog, error) {
-	if folder == "" {
-		return instancetypes.Snapshot(cmp.Or(region, "us-east-1"))
-	}
-	catalog, err := instancetypes.ReadCatalog(os.DirFS(folder))
-	if err != nil {
-		return nil, fmt.Errorf("catalog %s: %w", folder, err)
-	}
-	if region != "" && catalog.Region != "" && region != catalog.Region {
-		return nil, fmt.Errorf("--region is %s, but the catalog %s is for %s", region, folder, catalog.Region)
-	}
-	catalog.Region = cmp.Or(catalog.Region, region)
-	return catalog, nil
 }
 
 // staticNodes asks for the nodes that pools with replicas lack.

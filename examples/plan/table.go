@@ -15,13 +15,14 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/fleetpack/fleetpack/examples/plan/internal/render"
+	"github.com/fleetpack/fleetpack/examples/plan/internal/savings"
+	"github.com/fleetpack/fleetpack/examples/plan/internal/words"
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/printable"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning"
 )
-
-const hoursInMonth = 730
 
 // page is text in which cells that end in a tab line up.
 type page struct{ *tabwriter.Writer }
@@ -32,7 +33,7 @@ func printTable(w io.Writer, r *result) error {
 	var text strings.Builder
 	p := page{tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)}
 	placed := lo.SumBy(r.plan.Nodes, func(node packing.Node) int { return len(node.Pods) })
-	p.linef("%s for %s, planned in %v.", count(len(r.plan.Nodes), "new node"), count(placed, "pod"), r.planTime.Round(10*time.Microsecond))
+	p.linef("%s for %s, planned in %v.", words.Count(len(r.plan.Nodes), "new node"), words.Count(placed, "pod"), r.planTime.Round(10*time.Microsecond))
 	if len(r.plan.Nodes) > 0 {
 		p.nodes(r.plan.Nodes)
 		p.cost(r.plan)
@@ -41,10 +42,16 @@ func printTable(w io.Writer, r *result) error {
 	p.leftOut("Unschedulable", r.plan.Unschedulable)
 	p.leftOut("Skipped", r.plan.Skipped)
 	for _, unmet := range r.plan.Unmet {
-		p.linef("\nThe static pool %s is short of %s:\n  %s", unmet.Name, count(unmet.Missing, "node"), printable.Line(explainUnmet(unmet)))
+		p.linef("\nThe static pool %s is short of %s:\n  %s", unmet.Name, words.Count(unmet.Missing, "node"), printable.Line(explainUnmet(unmet)))
 	}
 	if r.savings != nil {
-		p.savings(r.savings)
+		p.savings(r.savings, r.report != nil)
+	}
+	if r.report != nil {
+		p.linef("")
+		if err := render.Text(p, r.report); err != nil {
+			return err
+		}
 	}
 	if r.launch != nil {
 		p.launch(r.launch, r.brief)
@@ -66,7 +73,7 @@ func (p page) nodes(nodes []packing.Node) {
 		return fmt.Sprintf("%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\t%s (%s)",
 			node.Pool, node.InstanceType.Name, node.Offering.Zone, node.Offering.CapacityType, len(node.Pods),
 			fullness(node, corev1.ResourceCPU), fullness(node, corev1.ResourceMemory), price(node.Offering.Price, node.Offering.Estimated),
-			count(len(node.Alternatives), "type"), strings.Join(architectures, ", "))
+			words.Count(len(node.Alternatives), "type"), strings.Join(architectures, ", "))
 	})
 	for _, row := range rows {
 		p.linef("%d\t%s", len(alike[row]), row)
@@ -115,13 +122,13 @@ func (p page) existing(nodes []packing.ExistingNode) {
 		p.linef("\nRoom on existing nodes:")
 	}
 	for _, node := range nodes {
-		p.linef("  %s\t%s", node.Name, some(lo.Map(node.Pods, podName)))
+		p.linef("  %s\t%s", node.Name, words.Some(lo.Map(node.Pods, podName)))
 	}
 }
 
 func (p page) leftOut(title string, pods []packing.LeftOut) {
 	if len(pods) > 0 {
-		p.linef("\n%s, %s:", title, count(len(pods), "pod"))
+		p.linef("\n%s, %s:", title, words.Count(len(pods), "pod"))
 	}
 	p.byCause(len(pods), func(i int) string { return podName(pods[i].Pod, 0) }, func(i int) string {
 		cause := strings.ReplaceAll(printable.Line(explain(pods[i].Reason)), "; pool ", "\n    pool ")
@@ -136,26 +143,27 @@ func (p page) leftOut(title string, pods []packing.LeftOut) {
 func (p page) byCause(n int, nameOf, causeOf func(int) string) {
 	causes, things := tally(n, causeOf)
 	for _, cause := range causes {
-		p.linef("  %s\n    %s", some(lo.Map(things[cause], func(i, _ int) string { return nameOf(i) })), cause)
+		p.linef("  %s\n    %s", words.Some(lo.Map(things[cause], func(i, _ int) string { return nameOf(i) })), cause)
 	}
 }
 
-func (p page) savings(plan *packing.ScaleDownPlan) {
+func (p page) savings(plan *packing.ScaleDownPlan, reported bool) {
 	estimated := lo.SomeBy(plan.Proposals, func(proposal packing.Proposal) bool { return proposal.Estimated })
 	switch total := totalSaving(plan); {
 	case len(plan.Proposals) > 0:
-		p.linef("\nPossible savings: %s, %s.\n  REASON\tGIVE BACK\tLAUNCH\tSAVING", price(total, estimated), monthly(total))
+		p.linef("\nPossible savings: %s, %s.%s\n  REASON\tGIVE BACK\tLAUNCH\tSAVING", price(total, estimated), monthly(total),
+			lo.Ternary(reported, " That is scale-down's first decision: the bill at rest is below.", ""))
 	case len(plan.Kept) > 0:
 		p.linef("\nPossible savings: none.")
-	default:
+	case !reported:
 		p.linef("\nPossible savings: none, as no node has a %s label that names a pool of the input.", instancetypes.LabelNodePool)
 	}
 	for _, proposal := range plan.Proposals {
 		replacements := lo.Map(proposal.Replacements, func(node packing.Node, _ int) string { return node.InstanceType.Name })
-		p.linef("  %s\t%s\t%s\t%s", proposal.Reason, some(lo.Map(proposal.Nodes, nodeName)), some(replacements), price(proposal.Saving, proposal.Estimated))
+		p.linef("  %s\t%s\t%s\t%s", proposal.Reason, words.Some(lo.Map(proposal.Nodes, nodeName)), words.Some(replacements), price(proposal.Saving, proposal.Estimated))
 	}
 	if len(plan.Kept) > 0 {
-		p.linef("\nKept, %s:", count(len(plan.Kept), "node"))
+		p.linef("\nKept, %s:", words.Count(len(plan.Kept), "node"))
 	}
 	p.byCause(len(plan.Kept), func(i int) string { return plan.Kept[i].Name },
 		func(i int) string { return printable.Line(plan.Kept[i].Blockers[0].Message) })
@@ -164,7 +172,7 @@ func (p page) savings(plan *packing.ScaleDownPlan) {
 func (p page) launch(sent *launch, brief bool) {
 	bill := lo.SumBy(sent.instances, func(instance provisioning.Launched) instancetypes.Price { return instance.Price })
 	p.linef("\nLaunched in an in-memory account: %s at %v, from %s and %s.",
-		count(len(sent.instances), "instance"), bill, count(len(sent.Fleets), "Fleet request"), count(len(sent.LaunchTemplates), "launch template"))
+		words.Count(len(sent.instances), "instance"), bill, words.Count(len(sent.Fleets), "Fleet request"), words.Count(len(sent.LaunchTemplates), "launch template"))
 	for i, fleet := range sent.Fleets {
 		target := fleet.TargetCapacitySpecification
 		p.linef("  Fleet %d: %d %s", i+1, aws.ToInt32(target.TotalTargetCapacity), target.DefaultTargetCapacityType)
@@ -188,7 +196,7 @@ func (p page) fleet(fleet *ec2.CreateFleetInput, sent *launch) {
 		for _, override := range lo.FlatMap(configs, func(c config, _ int) []ec2types.FleetLaunchTemplateOverridesRequest { return c.Overrides }) {
 			types, zones = append(types, string(override.InstanceType)), append(zones, aws.ToString(override.SubnetId))
 		}
-		p.linef("    %s\t%s\t%s\t%s", image(configs[0]), count(len(configs), "template"), count(len(lo.Uniq(zones)), "zone"), some(lo.Uniq(types)))
+		p.linef("    %s\t%s\t%s\t%s", image(configs[0]), words.Count(len(configs), "template"), words.Count(len(lo.Uniq(zones)), "zone"), words.Some(lo.Uniq(types)))
 	}
 }
 
@@ -197,21 +205,5 @@ func price(p instancetypes.Price, estimated bool) string {
 }
 
 func monthly(p instancetypes.Price) string {
-	return fmt.Sprintf("%s$%.0f a month", lo.Ternary(p < 0, "-", ""), math.Abs(p.Dollars())*hoursInMonth)
-}
-
-func count(n int, noun string) string {
-	return fmt.Sprintf("%d %s%s", n, noun, lo.Ternary(n == 1, "", "s"))
-}
-
-// some lists the first few names. The JSON output has them all.
-func some(names []string) string {
-	const most = 3
-	switch {
-	case len(names) == 0:
-		return "nothing"
-	case len(names) > most+1:
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
+	return fmt.Sprintf("%s$%.0f a month", lo.Ternary(p < 0, "-", ""), math.Abs(p.Dollars())*savings.HoursInMonth)
 }
