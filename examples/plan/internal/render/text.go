@@ -47,7 +47,7 @@ func Text(w io.Writer, r *savings.Report) error {
 		row(fmt.Sprintf("%s: %s a month", c.Name, c.Amount), c.Detail)
 	}
 	if len(v.Free) > 0 {
-		row("Next to nothing: " + strings.Join(v.Free, "; "))
+		row(v.Free)
 	}
 	heading("What scale-down may not touch:", len(v.Blocked))
 	for _, b := range v.Blocked {

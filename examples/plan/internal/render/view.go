@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 
@@ -24,7 +25,7 @@ type view struct {
 	Namespaces, Workloads, Daemons []item
 	Constraints, Blocked           []item
 	// Free lists the constraints that cost nothing to speak of.
-	Free  []string
+	Free  string
 	Notes []note
 }
 
@@ -90,9 +91,11 @@ func newView(r *savings.Report, most int) view {
 	v.Constraints = rank(lo.Map(dear, func(c savings.Constraint, _ int) item {
 		return item{Name: printable.Line(c.Name), Detail: holders(c), Class: "waste", Amount: amount(c.Cost, c.Estimated), cost: c.Cost}
 	}))
-	v.Free = lo.Map(free, func(c savings.Constraint, _ int) string {
-		return printable.Line(c.Name) + lo.Ternary(len(c.Pools) > 0, " (pools)", " (pods)")
-	})
+	if len(free) > 0 {
+		v.Free = printable.Line(fmt.Sprintf("No more than %s each: %s.", r.Negligible().Monthly(), strings.Join(lo.Map(free, func(c savings.Constraint, _ int) string {
+			return c.Name + lo.Ternary(len(c.Pools) > 0, " (pools)", " (pods)")
+		}), "; ")))
+	}
 	v.Blocked = rank(lo.Map(r.ScaleDown.Blocked, func(b savings.Blocked, _ int) item {
 		return item{Name: words.Count(len(b.Nodes), "node"), Detail: printable.Line(b.Example), Class: "second", Amount: amount(b.Cost, r.AtRest.Estimated), cost: b.Cost}
 	}))
@@ -108,7 +111,7 @@ func inOrder(b savings.Bills) []savings.Bill {
 
 func billsOf(r *savings.Report) []bill {
 	bills := []bill{
-		{Title: "Today", Meaning: "The nodes in the dump."},
+		{Title: "Today", Meaning: "What runs now."},
 		{Title: "At rest", Meaning: fmt.Sprintf("When scale-down has done what it can, by %s.", words.Count(r.ScaleDown.Evictions, "eviction"))},
 		{Title: "Fresh plan", Meaning: "The same pods, on nodes chosen anew."},
 		{Title: "Lower bound", Meaning: "No new nodes from these pools cost less."},

@@ -14,7 +14,7 @@ import (
 // least that its other pods could cost. The packer proves one bound for all pods, so each
 // pool's pods are planned alone too, and those bounds are lowered until they sum to no more.
 func (p *planner) lowerBound(ctx context.Context, fresh *choice, ceiling Money) (fleet, error) {
-	stuck := lo.Keyify(fresh.stuck)
+	stuck := lo.Keyify(fresh.widest.stuck)
 	kept, free := lo.FilterReject(fresh.fleet, func(m *machine, _ int) bool { return m.held != "" || lo.HasKey(stuck, m) })
 	total := min(fresh.widest.bound, ceiling) - kept.cost()
 	if total < 0 {

@@ -28,7 +28,7 @@ type trial struct {
 }
 
 // priceConstraints plans without each rule in turn. It returns the names of those that it had no work left for.
-func (p *planner) priceConstraints(ctx context.Context, fresh fleet) (priced []Constraint, untried []string, err error) {
+func (p *planner) priceConstraints(ctx context.Context, fresh *choice) (priced []Constraint, untried []string, err error) {
 	trials := p.trials()
 	most := min(p.cluster.allowance(constraintWork, 6, 60), len(trials))
 	// A pod's choice of hardware costs nothing while its pool has no other, so it is lifted after the pool's.
@@ -42,15 +42,18 @@ func (p *planner) priceConstraints(ctx context.Context, fresh fleet) (priced []C
 		p.progress.stepf("planning without constraint %d of %d", i+1, most)
 		from, further := afterPools[t.key]
 		if !further {
-			from = outcome{p.base, p.commitment.bill(fresh)}
+			from = outcome{p.base, p.commitment.bill(fresh.fleet)}
 		}
 		in, _, _ := t.lift(from.input)
-		l, err := p.layOut(ctx, in)
+		// Like is compared with like: the pools stay as narrow as in the fresh plan, where that is not in the way.
+		alike := in
+		alike.Pools = p.narrowed(in.Pools, lo.Reject(fresh.narrowed, func(key string, _ int) bool { return key == t.key || ofType(key) && ofType(t.key) }))
+		l, err := p.layOut(ctx, alike)
 		if err != nil {
 			return nil, nil, err
 		}
 		bill := p.commitment.bill(l.fleet)
-		if saving := from.bill.Cost - bill.Cost; saving > from.bill.Cost/noise {
+		if saving := from.bill.Cost - bill.Cost; saving > p.billed(fresh.fleet)/noise {
 			t.Cost, t.Estimated, t.Further = saving, bill.Estimated || from.bill.Estimated, further
 		} else {
 			bill = from.bill

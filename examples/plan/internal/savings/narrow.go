@@ -49,7 +49,7 @@ func (p *planner) cheapest(ctx context.Context) (*choice, error) {
 	var tried, hopeless []offer
 	for i, keys := range all {
 		in := p.base
-		in.Pools = p.narrowed(keys)
+		in.Pools = p.narrowed(in.Pools, keys)
 		offer := offerOf(in)
 		if slices.ContainsFunc(tried, offer.equals) || slices.ContainsFunc(hopeless, offer.within) {
 			continue
@@ -69,8 +69,9 @@ func (p *planner) cheapest(ctx context.Context) (*choice, error) {
 		}
 	}
 	// This depends on no pool, so it is a candidate for all.
-	if today := p.cluster.fleet.where(func(m *machine) bool { return m.held != "" || len(m.pods) > 0 }); p.billed(today) < p.billed(best.fleet) {
-		best.layout, best.narrowed, best.asToday = &layout{fleet: today, leftOut: best.widest.leftOut, stuck: best.widest.stuck}, nil, true
+	if today := p.cluster.fleet.where(func(m *machine) bool { return m.held != "" || len(m.pods) > 0 }); p.billed(today) < p.billed(best.fleet) ||
+		best.layout != best.widest && p.billed(today) == p.billed(best.fleet) {
+		best.layout, best.narrowed, best.asToday = &layout{fleet: today}, nil, true
 	}
 	return best, nil
 }
@@ -78,9 +79,9 @@ func (p *planner) cheapest(ctx context.Context) (*choice, error) {
 func (p *planner) billed(f fleet) Money { return p.commitment.bill(f).Cost }
 
 // narrowed keeps each pool to the values that its nodes have today or, if it has none, that any node has.
-func (p *planner) narrowed(keys []string) []packing.Pool {
+func (p *planner) narrowed(pools []packing.Pool, keys []string) []packing.Pool {
 	free := p.cluster.fleet.where(func(m *machine) bool { return m.held == "" })
-	return lo.Map(p.base.Pools, func(pool packing.Pool, _ int) packing.Pool {
+	return lo.Map(pools, func(pool packing.Pool, _ int) packing.Pool {
 		own := free.where(func(m *machine) bool { return m.pool == pool.Name })
 		for _, key := range keys {
 			pool.Requirements = slices.Concat(pool.Requirements, lo.Ternary(len(own) > 0, own, free).inUse(key))

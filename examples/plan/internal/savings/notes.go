@@ -35,7 +35,7 @@ func notesOn(r *Report, c *cluster, fresh *choice, untried []string) []Note {
 	n := notes{}
 	n.onDump(c)
 	n.onHeld(c)
-	n.onLeftOut(fresh.layout)
+	n.onLeftOut(fresh.widest)
 	n.onPools(r)
 	n.onPlan(r, c, fresh)
 	n.onPrices(r, c)
@@ -124,8 +124,12 @@ func (n *notes) onPlan(r *Report, c *cluster, fresh *choice) {
 		n.sayf(NoteNarrowed, "The fresh plan keeps the pools to today's %s. Left to themselves they cost %s a month.",
 			strings.Join(lo.Map(fresh.narrowed, func(key string, _ int) string { return nounOf(key) }), " and "), widest.Monthly())
 	}
+	n.listf(NoteNarrowed, lo.Without(fresh.stuck, fresh.widest.stuck...).names(), "node", "of today kept in the fresh plan, since the pools have nothing as cheap.")
 	if r.AtRest.Cost > r.Today.Cost {
 		n.sayf(NoteDearer, "The bill at rest is above today's: scale-down replaces nodes that their pools no longer allow, and knows nothing of a Savings Plan.")
+	}
+	if r.AtRest.Cost > r.Fresh.Cost+r.Fresh.Cost/4 {
+		n.sayf(NoteDearer, "Scale-down stops well above the fresh plan. It moves pods only where it may, where that pays, and where kube-scheduler is likely to find them room.")
 	}
 	if r.Fresh.Cost > r.AtRest.Cost {
 		n.sayf(NoteDearer, "The fresh plan is above the bill at rest: it buys anew for every preference, where scale-down keeps only those that hold today, and keeps nodes that are a bargain.")
@@ -138,8 +142,10 @@ func (n *notes) onPrices(r *Report, c *cluster) {
 		"node", "with no label for the capacity type: taken to be on demand.")
 	if slices.ContainsFunc([]Bill{r.Today, r.AtRest, r.Fresh}, func(b Bill) bool { return b.Estimated }) ||
 		slices.ContainsFunc(r.Constraints, func(c Constraint) bool { return c.Estimated }) {
-		n.sayf(NoteEstimated, "Figures with ~ rest on estimated prices, as does %s a month of today's nodes. The built-in catalog has real ones only for Linux "+
-			"on demand in us-east-1, and takes spot for 40%% of on-demand. --catalog takes yours.", c.fleet.where(func(m *machine) bool { return m.estimated }).cost().Monthly())
+		guessed := c.fleet.where(func(m *machine) bool { return m.estimated })
+		n.sayf(NoteEstimated, "Figures with ~ rest on estimated prices. The built-in catalog has real ones only for Linux on demand in us-east-1, "+
+			"and takes spot for 40%% of on-demand. --catalog takes yours.")
+		n.listf(NoteEstimated, guessed.names(), "node", "with an estimated price today, of %s a month.", guessed.cost().Monthly())
 	}
 	if plan := r.Commitment; plan != nil {
 		n.sayf(NoteCommitment, "The Savings Plan costs %s a month whatever runs, and pays for %s of on-demand nodes. Below that, neither fewer nodes nor spot saves anything.",

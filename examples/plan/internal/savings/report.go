@@ -114,6 +114,9 @@ type Share struct {
 	Cost      Money  `json:"cost"`
 }
 
+// Negligible returns the amount up to which a constraint is reported as costing nothing.
+func (r *Report) Negligible() Money { return r.Fresh.Cost / noise }
+
 // Constraint is a rule, and by how much a fresh plan is cheaper without it.
 type Constraint struct {
 	// Name is as in "amd64 only".

@@ -22,6 +22,8 @@ const (
 	restWork = 4_000_000
 	// calm is how many decisions in a row must propose nothing. Each tries other nodes.
 	calm = 3
+	// pause is the time between decisions. After a day of quiet, a move has as long to pay back as it ever gets.
+	pause = 24 * time.Hour
 )
 
 // descent is a cluster on its way to rest, with every proposal carried out as planned.
@@ -38,7 +40,7 @@ func comeToRest(ctx context.Context, c *cluster, progress progress) (*descent, e
 	for idle, most := 0, c.allowance(restWork, 20, 1000); !d.Rested && d.Decisions < most; d.Decisions++ {
 		progress.stepf("scale-down, decision %d: %d nodes", d.Decisions+1, len(d.fleet))
 		in := &d.input.Input
-		in.Now, in.Cluster.Nodes, in.Cluster.Pods = in.Now.Add(time.Hour), d.fleet.nodes(), d.fleet.pods()
+		in.Now, in.Cluster.Nodes, in.Cluster.Pods = in.Now.Add(pause), d.fleet.nodes(), d.fleet.pods()
 		var err error
 		if plan, err = packing.ScaleDown(ctx, d.input); err != nil {
 			return nil, err
@@ -71,13 +73,13 @@ func unpaced(c *cluster) packing.ScaleDownInput {
 	})
 	facts := map[string]packing.NodeFacts{}
 	for _, m := range c.fleet {
-		if m.held != "" {
-			facts[m.node.Name] = packing.NodeFacts{Veto: string(m.held)}
-		} else if lo.SomeBy(m.pods, func(pod *corev1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 }) {
+		f := packing.NodeFacts{PodsChangedAt: in.Now, Veto: string(m.held)}
+		if lo.SomeBy(m.pods, func(pod *corev1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 }) {
 			// Only a device's driver knows what a moved pod would be given.
 			const why = "its pods claim devices, whose moves are not simulated"
-			facts[m.node.Name] = packing.NodeFacts{Settled: why, DriftVeto: why}
+			f.Settled, f.DriftVeto = why, why
 		}
+		facts[m.node.Name] = f
 	}
 	return packing.ScaleDownInput{Input: in, Facts: facts, Options: packing.ScaleDownOptions{MinNodeAge: -1, NoSteering: true, Repair: &packing.RepairPolicy{}}}
 }

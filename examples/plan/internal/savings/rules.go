@@ -135,7 +135,11 @@ func describe(key string, group []instancetypes.Requirement) string {
 func isHardware(key string) bool {
 	key = nodelabels.Canonical(key)
 	_, ofOffering := new(instancetypes.Offering).Label(key)
-	return ofOffering || key == corev1.LabelArchStable || key == corev1.LabelInstanceTypeStable || strings.HasPrefix(key, "karpenter.k8s.aws/instance-")
+	return ofOffering || ofType(key)
+}
+
+func ofType(key string) bool {
+	return key == corev1.LabelArchStable || key == corev1.LabelInstanceTypeStable || strings.HasPrefix(key, "karpenter.k8s.aws/instance-")
 }
 
 func take[T any](field *T) (old T) {

@@ -67,7 +67,7 @@ func Analyze(ctx context.Context, in Input) (*Report, error) {
 	if err != nil {
 		return nil, fmt.Errorf("lower bound: %w", err)
 	}
-	constraints, untried, err := p.priceConstraints(ctx, fresh.fleet)
+	constraints, untried, err := p.priceConstraints(ctx, fresh)
 	if err != nil {
 		return nil, fmt.Errorf("constraints: %w", err)
 	}
