@@ -11,6 +11,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/examples/plan/internal/savings"
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -44,6 +45,7 @@ type nodeReport struct {
 	Price        float64                    `json:"price"`
 	Options      []string                   `json:"options"`
 	Pods         []string                   `json:"pods"`
+	Gangs        []string                   `json:"gangs,omitempty"`
 }
 
 type existingReport struct {
@@ -160,6 +162,7 @@ func reportNode(node packing.Node, _ int) nodeReport {
 		Price:        node.Offering.Price.Dollars(),
 		Options:      lo.Map(node.Alternatives, func(a instancetypes.Alternative, _ int) string { return a.InstanceType.Name }),
 		Pods:         lo.Map(node.Pods, podName),
+		Gangs:        lo.Map(node.Gangs, gangName),
 	}
 }
 
@@ -192,5 +195,7 @@ func explainUnmet(unmet packing.UnmetRequest) string {
 }
 
 func podName(pod *corev1.Pod, _ int) string { return pod.Namespace + "/" + pod.Name }
+
+func gangName(name types.NamespacedName, _ int) string { return name.String() }
 
 func nodeName(node *corev1.Node, _ int) string { return node.Name }

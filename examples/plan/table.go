@@ -64,16 +64,18 @@ func printTable(w io.Writer, r *result) error {
 }
 
 func (p page) nodes(nodes []packing.Node) {
-	p.linef("\nNODES\tPOOL\tFIRST CHOICE\tZONE\tCAPACITY\tPODS\tCPU\tMEMORY\tPRICE\tOPTIONS")
+	ganged := lo.SomeBy(nodes, func(node packing.Node) bool { return len(node.Gangs) > 0 })
+	p.linef("\nNODES\tPOOL\tFIRST CHOICE\tZONE\tCAPACITY\tPODS\tCPU\tMEMORY\tPRICE\tOPTIONS%s", lo.Ternary(ganged, "\tGANG", ""))
 	rows, alike := tally(len(nodes), func(i int) string {
 		node := nodes[i]
 		architectures := lo.Uniq(lo.Map(node.Alternatives, func(a instancetypes.Alternative, _ int) string {
 			return string(a.InstanceType.Architecture())
 		}))
-		return fmt.Sprintf("%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\t%s (%s)",
+		gangs := lo.Ternary(len(node.Gangs) > 0, printable.Line(words.Some(lo.Map(node.Gangs, gangName))), "-")
+		return fmt.Sprintf("%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\t%s (%s)%s",
 			node.Pool, node.InstanceType.Name, node.Offering.Zone, node.Offering.CapacityType, len(node.Pods),
 			fullness(node, corev1.ResourceCPU), fullness(node, corev1.ResourceMemory), price(node.Offering.Price, node.Offering.Estimated),
-			words.Count(len(node.Alternatives), "type"), strings.Join(architectures, ", "))
+			words.Count(len(node.Alternatives), "type"), strings.Join(architectures, ", "), lo.Ternary(ganged, "\t"+gangs, ""))
 	})
 	for _, row := range rows {
 		p.linef("%d\t%s", len(alike[row]), row)
@@ -149,12 +151,12 @@ func (p page) byCause(n int, nameOf, causeOf func(int) string) {
 
 func (p page) savings(plan *packing.ScaleDownPlan, reported bool) {
 	estimated := lo.SomeBy(plan.Proposals, func(proposal packing.Proposal) bool { return proposal.Estimated })
+	caveat := lo.Ternary(reported, " That is one scale-down decision. The whole bill follows.", "")
 	switch total := totalSaving(plan); {
 	case len(plan.Proposals) > 0:
-		p.linef("\nPossible savings: %s, %s.%s\n  REASON\tGIVE BACK\tLAUNCH\tSAVING", price(total, estimated), monthly(total),
-			lo.Ternary(reported, " That is scale-down's first decision: the bill at rest is below.", ""))
+		p.linef("\nPossible savings: %s, %s.%s\n  REASON\tGIVE BACK\tLAUNCH\tSAVING", price(total, estimated), monthly(total), caveat)
 	case len(plan.Kept) > 0:
-		p.linef("\nPossible savings: none.")
+		p.linef("\nPossible savings: none.%s", caveat)
 	case !reported:
 		p.linef("\nPossible savings: none, as no node has a %s label that names a pool of the input.", instancetypes.LabelNodePool)
 	}

@@ -92,7 +92,7 @@ func newView(r *savings.Report, most int) view {
 		return item{Name: printable.Line(c.Name), Detail: holders(c), Class: "waste", Amount: amount(c.Cost, c.Estimated), cost: c.Cost}
 	}))
 	if len(free) > 0 {
-		v.Free = printable.Line(fmt.Sprintf("No more than %s each: %s.", r.Negligible().Monthly(), strings.Join(lo.Map(free, func(c savings.Constraint, _ int) string {
+		v.Free = printable.Line(fmt.Sprintf("No more than %s each: %s.", words.Dollars(math.Ceil(r.Negligible().Dollars()*savings.HoursInMonth)), strings.Join(lo.Map(free, func(c savings.Constraint, _ int) string {
 			return c.Name + lo.Ternary(len(c.Pools) > 0, " (pools)", " (pods)")
 		}), "; ")))
 	}

@@ -112,6 +112,10 @@ func (n *notes) onPlan(r *Report, c *cluster, fresh *choice) {
 	if added := lo.Without(architectures(fresh.fleet), architectures(c.fleet)...); len(added) > 0 {
 		n.sayf(NoteNewArch, "The fresh plan buys %s, which no node is today. A dump does not show whether the images run on it.", strings.Join(added, " and "))
 	}
+	today, planned := nodesByWorkload(c.fleet), nodesByWorkload(fresh.fleet)
+	huddled := lo.FilterMapToSlice(planned, func(w workload, nodes int) (string, bool) { return w.String(), nodes == 1 && today[w] > 1 })
+	slices.Sort(huddled)
+	n.listf(NoteOneNode, huddled, "workload", "on several nodes today and on one in the fresh plan, since no rule keeps the pods apart.")
 	spot := func(b Bill) float64 { return 100 * float64(b.Spot) / float64(max(b.Cost, 1)) }
 	if spot(r.Fresh) > spot(r.Today)+5 {
 		n.sayf(NoteMoreSpot, "Spot is %.0f%% of the fresh plan's bill, and %.0f%% of today's. EC2 can take spot nodes back at two minutes' notice.", spot(r.Fresh), spot(r.Today))
@@ -134,6 +138,12 @@ func (n *notes) onPlan(r *Report, c *cluster, fresh *choice) {
 	if r.Fresh.Cost > r.AtRest.Cost {
 		n.sayf(NoteDearer, "The fresh plan is above the bill at rest: it buys anew for every preference, where scale-down keeps only those that hold today, and keeps nodes that are a bargain.")
 	}
+}
+
+func nodesByWorkload(f fleet) map[workload]int {
+	return lo.CountValues(lo.FlatMap(f, func(m *machine, _ int) []workload {
+		return lo.UniqMap(m.pods, func(pod *corev1.Pod, _ int) workload { return workloadOf(pod) })
+	}))
 }
 
 func (n *notes) onPrices(r *Report, c *cluster) {

@@ -159,6 +159,7 @@ const (
 	NoteEstimated      NoteCode = "Estimated"
 	NoteMoreSpot       NoteCode = "MoreSpot"
 	NoteNewArch        NoteCode = "NewArchitecture"
+	NoteOneNode        NoteCode = "OneNode"
 	NoteCommitment     NoteCode = "Commitment"
 	NoteNarrowed       NoteCode = "Narrowed"
 	NoteDearer         NoteCode = "Dearer"

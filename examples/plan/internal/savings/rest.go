@@ -156,7 +156,7 @@ func (d *descent) blocked(kept []packing.KeptNode) []Blocked {
 	kept = lo.Filter(kept, func(node packing.KeptNode, _ int) bool {
 		return machines[node.Name].held == "" && slices.Contains([]packing.BlockerCode{
 			packing.BlockedPool, packing.BlockedVeto, packing.BlockedAnnotation, packing.BlockedNoController,
-			packing.BlockedJob, packing.BlockedPodBudget, packing.BlockedBudget,
+			packing.BlockedJob, packing.BlockedPodBudget, packing.BlockedBudget, packing.BlockedGang,
 		}, node.Blockers[0].Code)
 	})
 	byCode := lo.PartitionBy(kept, func(node packing.KeptNode) packing.BlockerCode { return node.Blockers[0].Code })

@@ -115,6 +115,13 @@ func TestAPodThatNoPoolTakesKeepsItsNodeInTheBill(t *testing.T) {
 	assert.Equal(t, []string{"special", "shop/tied"}, named(r, savings.NoteLeftOut))
 }
 
+func TestReplicasThatEndOnOneNodeAreNamed(t *testing.T) {
+	s, _, first := oversized()
+	s.node("other", "m5.large")
+	s.pod("web-2", "other", "100m").OwnerReferences = first.OwnerReferences
+	assert.Equal(t, []string{"shop/web"}, named(s.analyze(t), savings.NoteOneNode))
+}
+
 func TestPodsThatDoNotRun(t *testing.T) {
 	s, _, _ := oversized()
 	s.pod("fits", "", "1500m")
