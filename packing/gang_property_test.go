@@ -30,8 +30,8 @@ func withGangs(seed uint64) packing.Input {
 		}
 	}
 	for i, size := range sizes {
-		if size > 0 {
-			gang := declared(fmt.Sprint("g", i), max(size-random.IntN(3), 1), lo.Ternary(random.IntN(2) == 0, zoneKey, ""))
+		if size > 1 {
+			gang := declared(fmt.Sprint("g", i), max(size-random.IntN(3), 2), lo.Ternary(random.IntN(2) == 0, zoneKey, ""))
 			gang.Namespace = in.Cluster.Pods[0].Namespace
 			in.Gangs = append(in.Gangs, gang)
 		}

@@ -62,7 +62,9 @@ func TestEveryKindOfGangIsPlacedWholeOrNotAtAll(t *testing.T) {
 	}{
 		"Workload": {
 			`{apiVersion: scheduling.k8s.io/v1alpha1, kind: Workload, metadata: {name: job}, spec: {podGroups: [{name: a, policy: {basic: {}}}, {name: b, policy: {gang: {minCount: 8}}}]}}`,
-			func(pod *corev1.Pod) { pod.Spec.WorkloadRef = &corev1.WorkloadReference{Name: "job", PodGroup: "b"} },
+			func(pod *corev1.Pod) {
+				require.NoError(t, yaml.Unmarshal([]byte(`workloadRef: {name: job, podGroup: b}`), &pod.Spec))
+			},
 		},
 		"scheduler-plugins": {
 			`{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: job, namespace: default}, spec: {minMember: 8}}`,

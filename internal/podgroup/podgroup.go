@@ -32,6 +32,14 @@ type Group struct {
 // Inseparable reports whether the loss of one pod can stop the others. It is false for no group.
 func (g *Group) Inseparable() bool { return g != nil && g.MinCount != 1 }
 
+// binding returns nil for a group that asks nothing of its pods.
+func (g *Group) binding() *Group {
+	if g == nil || g.MinCount == 1 && g.TopologyKey == "" && g.Fault == nil {
+		return nil
+	}
+	return g
+}
+
 // Directory holds the definitions of one snapshot. It reads them on demand, and so is not safe for concurrent use.
 type Directory struct {
 	declared declarations
@@ -56,12 +64,12 @@ func (d *Directory) Of(pod *corev1.Pod) *Group { return d.Resolve(pod, Reference
 // Resolve is Of for a caller that has kept the pod's reference, which may be nil.
 func (d *Directory) Resolve(pod *corev1.Pod, ref *Reference) *Group {
 	if group := d.declared.find(pod); group != nil || ref == nil {
-		return group
+		return group.binding()
 	}
 	key := groupKey{kube.Namespace(pod.Namespace), *ref}
 	group, known := d.groups[key]
 	if !known {
-		group = d.read(key)
+		group = d.read(key).binding()
 		d.groups[key] = group
 	}
 	return group
@@ -83,9 +91,7 @@ func (d *Directory) read(key groupKey) *Group {
 		group.MinCount = count
 	}
 	group.TopologyKey = cmp.Or(group.TopologyKey, key.topologyKey)
-	if group.Fault = cmp.Or(group.Fault, checkTopologyKey(group.TopologyKey)); group.Fault == nil && !group.Inseparable() && group.TopologyKey == "" {
-		return nil
-	}
+	group.Fault = cmp.Or(group.Fault, checkTopologyKey(group.TopologyKey))
 	return group
 }
 

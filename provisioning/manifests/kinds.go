@@ -16,6 +16,7 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/fleetpack/fleetpack/internal/spelling"
 	"github.com/fleetpack/fleetpack/packing"
@@ -35,6 +36,9 @@ const (
 	kindAutoModeClass = "NodeClass"
 	kindNodePool      = "NodePool"
 	kindNodeClass     = "EC2NodeClass"
+
+	// podGroupVersion stands for the three projects that have the kind.
+	podGroupVersion = "scheduling.k8s.io/v1alpha2"
 
 	groupPools   = "karpenter.sh"
 	groupClasses = "karpenter.k8s.aws"
@@ -83,6 +87,8 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		kindAutoModeClass:       {"eks.amazonaws.com/v1", false, (*decoder).autoModeClass},
 		"NodeOverlay":           {groupPools + "/v1alpha1", false, (*decoder).nodeOverlay},
 		"CapacityBuffer":        {"autoscaling.x-k8s.io/v1beta1", true, (*decoder).capacityBuffer},
+		"Workload":              {"scheduling.k8s.io/v1alpha1", true, (*decoder).podGroup},
+		"PodGroup":              {podGroupVersion, true, (*decoder).podGroup},
 	})
 })
 
@@ -98,6 +104,9 @@ func (k kind) servedBy(apiVersion string) bool {
 	group, _, named := strings.Cut(k.apiVersion, "/")
 	if !named {
 		return apiVersion == k.apiVersion
+	}
+	if k.apiVersion == podGroupVersion && (strings.HasPrefix(apiVersion, "scheduling.x-k8s.io/v") || strings.HasPrefix(apiVersion, "scheduling.volcano.sh/v")) {
+		return true
 	}
 	return strings.HasPrefix(apiVersion, group+"/v") || group == "apps" && apiVersion == "extensions/v1beta1"
 }
@@ -152,6 +161,8 @@ func addToCluster(c *packing.Cluster, value any) {
 		c.RuntimeClasses = append(c.RuntimeClasses, value)
 	case *schedulingv1.PriorityClass:
 		c.PriorityClasses = append(c.PriorityClasses, value)
+	case *unstructured.Unstructured:
+		c.PodGroups = append(c.PodGroups, value)
 	case *policyv1.PodDisruptionBudget:
 		c.PodDisruptionBudgets = append(c.PodDisruptionBudgets, value)
 	}

@@ -58,7 +58,7 @@ func (e *explainer) explainClass(c *compile.Class) *reason.Reason {
 		}
 		e.sieveSize(&f, c.Size)
 		e.sieveSpecial(&f, c.Preferences)
-		for _, taint := range p.Taints {
+		for _, taint := range slices.SortedFunc(slices.Values(p.Taints), func(a, b corev1.Taint) int { return strings.Compare(a.ToString(), b.ToString()) }) {
 			if kube.Repels(taint) && !kube.Tolerates(c.Tolerations, taint) {
 				e.sieve(&f, e.targets.Nothing, reason.Taint, "with the taint "+taint.ToString()+", which the pod does not tolerate")
 			}
