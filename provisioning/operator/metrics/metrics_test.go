@@ -103,6 +103,28 @@ func TestAReplacementIsNoWait(t *testing.T) {
 	r.is(1, "node_launch_seconds_count")
 }
 
+func TestHeadroomIsNoWait(t *testing.T) {
+	r := newRig(t, general)
+	r.OnSnapshot = func(s *provisioning.Snapshot) {
+		s.Templates = []packing.PodTemplate{{Name: "spare", Count: 1, Template: web.DaemonSet().Spec.Template}}
+	}
+	r.run(2 * time.Minute)
+	r.is(1, "launches_total")
+	r.is(0, "node_launch_seconds_count")
+}
+
+func TestARestartCountsNoOldNodeAgain(t *testing.T) {
+	r := newRig(t, general)
+	r.Scale(web, 2)
+	r.run(time.Hour)
+	r.restart(t)
+	r.run(2 * time.Minute)
+	r.is(2, "nodes phase=Open")
+	r.is(r.Bill().Dollars(), "bill_dollars_per_hour")
+	r.is(0, "launches_total")
+	r.is(0, "node_ready_seconds_count")
+}
+
 func TestWhatKeepsANode(t *testing.T) {
 	pool := general
 	pool.Disruption.ExpireAfter = 10 * time.Minute

@@ -44,16 +44,23 @@ type rig struct {
 
 func newRig(t *testing.T, pools ...packing.Pool) *rig {
 	t.Helper()
-	r := &rig{Cluster: &fakecluster.Cluster{Pools: pools}, scraper: newScraper(t)}
+	r := &rig{Cluster: &fakecluster.Cluster{Pools: pools}}
 	var err error
 	r.cloud, err = fake.NewCloud(fake.Options{Now: r.Now})
 	require.NoError(t, err)
+	r.restart(t)
+	return r
+}
+
+func (r *rig) restart(t *testing.T) {
+	t.Helper()
+	var err error
+	r.scraper = newScraper(t)
 	r.provisioner, err = provisioning.New(r.metrics.Cloud(r.cloud), r.metrics.InstanceTypes(r.cloud), provisioning.Options{
 		Owner: cloudprovider.Owner{Cluster: "test"}, FirstStart: true, ScaleDown: &packing.ScaleDownOptions{}, OnEvent: r.metrics.ObserveEvent,
 	})
 	require.NoError(t, err)
 	r.Cloud, r.Operator = r.cloud, observed{r.provisioner, r.metrics}
-	return r
 }
 
 func (r *rig) run(d time.Duration) {
