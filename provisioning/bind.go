@@ -52,7 +52,7 @@ func (h *handOver) bind(v *view, out *report, assigned *assignments, arrivals []
 			continue
 		}
 		// The pod may be waiting for one that only the scheduler can place, once the hold is lifted.
-		c.to.busy = c.to.busy || !slices.ContainsFunc(c.to.pods, func(pod *corev1.Pod) bool { return !bindable(pod, claims) })
+		c.to.busy = c.to.busy || !slices.ContainsFunc(c.to.pods, func(pod *corev1.Pod) bool { return !bindable(v, pod, c.to.node, claims) })
 		if h.offered[podindex.IDOf(c.pod)] == nil && !counts.Allows(c.pod, c.to.node) && trade(assigned, arrivals, counts, c) {
 			out.wakeIn(soon)
 		}
@@ -80,7 +80,7 @@ func (h *handOver) candidates(v *view, assigned *assignments, arrivals []*arriva
 	}
 	for _, pod := range checked.Order {
 		id, m := podindex.IDOf(pod), assigned.placeOf(pod).machine
-		if pod = v.pods.Get(id); m == nil || m.phase > registered || confirmed[id] != m.id || !bindable(pod, claims) {
+		if pod = v.pods.Get(id); m == nil || m.phase > registered || confirmed[id] != m.id || !bindable(v, pod, m.node, claims) {
 			continue
 		}
 		to := receiving[m]
@@ -126,9 +126,9 @@ func boundClaims(v *view) map[types.NamespacedName]bool {
 }
 
 // bindable reports whether choosing a node is all that the scheduler would do for the pod.
-func bindable(pod *corev1.Pod, boundClaims map[types.NamespacedName]bool) bool {
+func bindable(v *view, pod *corev1.Pod, node *corev1.Node, boundClaims map[types.NamespacedName]bool) bool {
 	if pod.Spec.NodeName != "" || !kube.Drainable(pod) || schedulerOf(pod) != corev1.DefaultSchedulerName ||
-		len(pod.Spec.ResourceClaims)+len(pod.Spec.SchedulingGates) > 0 {
+		len(pod.Spec.SchedulingGates) > 0 || v.devices.needAllocation(pod, node) {
 		return false
 	}
 	return !slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {

@@ -97,6 +97,8 @@ func (h *handOver) arrivals(v *view, out *report, fleet *tracker, assigned *assi
 		a.receiving = m.phase == registered && !a.contested && len(a.pods) > 0 && m.usable(v)
 		// The successors of the pods that are to be evicted need the room too.
 		a.busy = a.restrained || vacant[m] || slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+		// But one with claims would stay down for as long as the hold lasts, and a disruption budget may wait for it.
+		a.busy = a.busy && !slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && v.devices.needAllocation(pod, m.node) })
 		arrivals = append(arrivals, a)
 	}
 	return arrivals
@@ -131,7 +133,7 @@ func (h *handOver) open(v *view, out *report, arrivals []*arrival) (findings []f
 // time. If pods run on it, it is of use as it is, unless its devices are what is paid for.
 func (m *machine) incomplete(v *view, lacks string) finding {
 	f := finding{machine: m, failure: "the node " + lacks}
-	if m.instance != nil && (!m.occupied(v) || m.missingDevice(nil) != "") && !m.vetoed(v) {
+	if m.instance != nil && (!m.occupied(v) || m.missingDevice(v, nil) != "") && !m.vetoed(v) {
 		f.reason, f.cause = DisruptionUnfit, "it "+lacks
 	}
 	return f

@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/fleetpack/fleetpack/internal/dra"
 	"github.com/fleetpack/fleetpack/internal/kube"
 )
 
@@ -30,8 +31,8 @@ func (m *machine) lacks(v *view, pods []*corev1.Pod) string {
 			return "still has the taint " + taint.Key
 		}
 	}
-	if device := m.missingDevice(pods); device != "" {
-		return "does not advertise " + string(device)
+	if device := m.missingDevice(v, pods); device != "" {
+		return describeMissing(device)
 	}
 	// The planner knows that a label such as a CSI driver's zone will come. The kubelet does not, and fails the pod.
 	node := m.labelled(v)
@@ -41,13 +42,16 @@ func (m *machine) lacks(v *view, pods []*corev1.Pod) string {
 	return ""
 }
 
-func (m *machine) missingDevice(pods []*corev1.Pod) corev1.ResourceName {
+func (m *machine) missingDevice(v *view, pods []*corev1.Pod) corev1.ResourceName {
 	devices := slices.Clone(m.intent.Devices)
 	for _, pod := range pods {
 		devices = append(devices, devicesIn(kube.Requests(pod))...)
 	}
+	if class := v.devices.unpublished(m.node, pods); class != "" {
+		devices = append(devices, dra.ClassResource(class))
+	}
 	for _, name := range devices {
-		if amount := m.node.Status.Allocatable[name]; amount.Sign() <= 0 {
+		if !v.devices.provides(m.node, name) {
 			return name
 		}
 	}

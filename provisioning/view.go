@@ -38,6 +38,7 @@ type view struct {
 	pods    *podindex.Index
 	pending []*corev1.Pod
 	images  *images
+	devices devices
 	// gangs has the valid declarations, and groups tells the gang of any pod.
 	gangs  []packing.Gang
 	groups *podgroup.Directory
@@ -85,7 +86,7 @@ func (v *view) read(snapshot Snapshot, out *report) {
 	if err != nil {
 		out.fail("snapshot", err)
 	}
-	v.cluster = c
+	v.cluster, v.devices = c, readDevices(&c, v.options.Packing.DeviceMatcher)
 	v.readGangs(snapshot.Gangs, leaveOut)
 	v.readPods()
 	v.readNodes(leaveOut)

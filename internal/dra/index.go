@@ -136,3 +136,14 @@ func (x *Index) ClassFor(name corev1.ResourceName) *resourcev1.DeviceClass {
 	}
 	return x.mapped[name]
 }
+
+// Offers reports whether a driver has published all its devices for a node, with one of a class among them. class may be nil.
+func (x *Index) Offers(node string, class *resourcev1.DeviceClass) bool {
+	published := x.On(node)
+	return class != nil && slices.ContainsFunc(published.Slices, func(slice *resourcev1.ResourceSlice) bool {
+		return published.Has(slice.Spec.Driver) && slices.ContainsFunc(slice.Spec.Devices, func(device resourcev1.Device) bool {
+			selected, _ := Selects(x.Matcher, class.Spec.Selectors, slice.Spec.Driver, &device) // a selector that fails selects nothing
+			return selected
+		})
+	})
+}
