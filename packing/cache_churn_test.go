@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,10 +33,15 @@ type churn struct {
 	// spare has the parts that the changes bring in.
 	spare   packing.Input
 	earlier []packing.ScaleDownInput
+	// claiming is true for a cluster with device claims.
+	claiming bool
 }
 
 func newChurn(t *testing.T, seed uint64) *churn {
 	c := &churn{ScaleDownInput: randomEstate(t, seed).ScaleDownInput, Rand: rand.New(rand.NewPCG(seed, 7))}
+	if c.claiming = seed%3 == 2; c.claiming {
+		c.ScaleDownInput = estateOf(t, randomcluster.Claiming(seed, nil), seed).ScaleDownInput
+	}
 	if seed%2 == 0 {
 		// With nothing to move and nothing worth saving, trials fail and are remembered.
 		c.Options.MinSavingPercent = 60
@@ -51,6 +57,11 @@ func (c *churn) step() string {
 	c.earlier, c.spare = append(c.earlier, c.ScaleDownInput), randomcluster.New(c.Uint64N(50))
 	changes := lo.Assign(c.podChanges(), c.nodeChanges(), c.objectChanges(), c.supplyChanges(), c.questionChanges())
 	name := anyOf(c, slices.Sorted(maps.Keys(changes))...)
+	if c.claiming && c.IntN(2) == 0 {
+		c.spare = randomcluster.Claiming(c.Uint64N(50), nil)
+		changes = c.deviceChanges()
+		name = anyOf(c, slices.Sorted(maps.Keys(changes))...)
+	}
 	if c.IntN(6) == 0 {
 		c.ScaleDownInput = anyOf(c, c.earlier...)
 		return "an earlier state"
@@ -217,6 +228,34 @@ func (c *churn) objectChanges() map[string]func() {
 		},
 		"budget status":   revise(c, &own.PodDisruptionBudgets, func(b *policyv1.PodDisruptionBudget) { b.Status.DisruptionsAllowed = c.Int32N(4) }),
 		"budget selector": revise(c, &own.PodDisruptionBudgets, func(b *policyv1.PodDisruptionBudget) { b.Spec.Selector = anyOf(c, nil, &metav1.LabelSelector{}) }),
+	}
+}
+
+func (c *churn) deviceChanges() map[string]func() {
+	own, spare := &c.Input.Cluster, &c.spare.Cluster
+	return map[string]func(){
+		"device claims go": thin(c, &own.ResourceClaims),
+		"slices go":        thin(c, &own.ResourceSlices),
+		"device claims come": func() {
+			merge(&own.Pods, spare.Pods)
+			merge(&own.ResourceClaims, spare.ResourceClaims)
+			merge(&own.ResourceClaimTemplates, spare.ResourceClaimTemplates)
+		},
+		"no device objects": func() {
+			own.ResourceClaims, own.ResourceClaimTemplates, own.ResourceSlices, own.DeviceClasses = nil, nil, nil, nil
+		},
+		"device classes":   func() { own.DeviceClasses = spare.DeviceClasses },
+		"claim templates":  func() { own.ResourceClaimTemplates = spare.ResourceClaimTemplates },
+		"device templates": func() { c.Input.Options.DeviceTemplates = anyOf(c, c.spare.Options.DeviceTemplates, nil) },
+		"device matcher": func() {
+			c.Input.Options.DeviceMatcher = anyOf[packing.DeviceMatcher](c, nil, matcherFunc(func(string, *resourcev1.Device) bool { return true }))
+		},
+		"claim released": revise(c, &own.ResourceClaims, func(r *resourcev1.ResourceClaim) { r.Status = resourcev1.ResourceClaimStatus{} }),
+		"slice shrinks":  revise(c, &own.ResourceSlices, func(s *resourcev1.ResourceSlice) { s.Spec.Devices = lo.Drop(s.Spec.Devices, 1) }),
+		"slice moves":    revise(c, &own.ResourceSlices, func(s *resourcev1.ResourceSlice) { s.Spec.NodeName = new(c.nodeName()) }),
+		"pod needs no claim": revise(c, &own.Pods, func(p *corev1.Pod) {
+			p.Status.ResourceClaimStatuses = anyOf(c, nil, []corev1.PodResourceClaimStatus{{Name: "own"}})
+		}),
 	}
 }
 

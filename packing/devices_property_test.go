@@ -3,6 +3,10 @@ package packing_test
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fleetpack/fleetpack/internal/plancheck"
 	"github.com/fleetpack/fleetpack/internal/randomcluster"
 	"github.com/fleetpack/fleetpack/packing"
 )
@@ -20,5 +24,14 @@ func TestPropertyDeviceClaims(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			holdsForInputs(t, test.seeds, func(seed uint64) packing.Input { return randomcluster.Claiming(seed, nil) }, test.property)
 		})
+	}
+}
+
+func TestPropertyMovedPodsFindTheirDevices(t *testing.T) {
+	for seed := range propertySeeds(60) {
+		e := estateOf(t, randomcluster.Claiming(seed, nil), seed)
+		plan, err := packing.ScaleDown(t.Context(), e.ScaleDownInput)
+		require.NoError(t, err)
+		assert.NoError(t, e.carryOut(plancheck.Picks(seed), plan.Proposals...), "-property.first %d", seed)
 	}
 }

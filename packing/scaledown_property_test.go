@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/internal/allocator"
 	"github.com/fleetpack/fleetpack/internal/nodelabels"
 	"github.com/fleetpack/fleetpack/internal/plancheck"
 	"github.com/fleetpack/fleetpack/internal/randomcluster"
@@ -21,7 +22,11 @@ import (
 
 // randomEstate is a random cluster, some time after its plan came true.
 func randomEstate(t *testing.T, seed uint64) *estate {
-	input := randomcluster.New(seed)
+	return estateOf(t, randomcluster.New(seed), seed)
+}
+
+// estateOf returns the cluster that an input leads to, once a third of its pods have gone.
+func estateOf(t *testing.T, input packing.Input, seed uint64) *estate {
 	plan, err := packing.Pack(t.Context(), input)
 	require.NoError(t, err)
 	e, random := &estate{}, rand.New(rand.NewPCG(seed, 2))
@@ -32,7 +37,11 @@ func randomEstate(t *testing.T, seed uint64) *estate {
 		e.Input.Pools[i].Disruption.Budgets = []packing.Budget{{Nodes: []string{"100%", "50%"}[random.IntN(2)]}}
 	}
 	e.Input.Cluster.Pods = slices.DeleteFunc(e.Input.Cluster.Pods, func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName == "" || !e.isDaemon(pod) && random.IntN(3) == 0
+		goes := pod.Spec.NodeName == "" || !e.isDaemon(pod) && random.IntN(3) == 0
+		if goes && len(e.Input.Cluster.ResourceClaims) > 0 {
+			e.Input.Cluster.ResourceClaims = allocator.Release(e.Input.Cluster.ResourceClaims, pod)
+		}
+		return goes
 	})
 	for _, node := range e.Input.Cluster.Nodes {
 		e.Facts[node.Name] = packing.NodeFacts{PoolChanged: seed%3 == 0 && random.IntN(2) == 0}

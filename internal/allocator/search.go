@@ -136,6 +136,10 @@ func (s *search) selected(claim *resourcev1.ResourceClaim, sub *resourcev1.Devic
 	class, ok := lo.Find(classes, func(class *resourcev1.DeviceClass) bool { return class.Name == sub.DeviceClassName })
 	for _, d := range lo.Ternary(ok, s.devices, nil) {
 		matches, err := dra.Selects(s.Match, slices.Concat(class.Spec.Selectors, sub.Selectors), d.driver, d.Device)
+		for name, wanted := range lo.FromPtr(sub.Capacity).Requests {
+			capacity, _ := dra.Lookup(d.driver, d.Capacity, string(name))
+			matches = matches && capacity.Value.Cmp(wanted) >= 0
+		}
 		if ok = ok && err == nil; matches {
 			selected = append(selected, d)
 		}
