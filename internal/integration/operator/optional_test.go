@@ -120,7 +120,7 @@ spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu.nvidia.co
 	assert.Zero(t, r.status().Time)
 
 	r.grant("device-claims")
-	r.waitForText(probes, "/readyz?verbose", "readyz check passed")
+	r.waitForText(probes, "/readyz?verbose", "[+]fleetpack ok")
 	r.waitUntil("a node is launched", func() bool { return r.bought() == 1 })
 	assert.True(t, r.account.Machines()[0].InstanceType.Accelerated)
 }

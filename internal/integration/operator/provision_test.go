@@ -238,7 +238,7 @@ func TestTheInMemoryCloudWithLeaderElection(t *testing.T) {
 	t.Log("a second replica is ready, and runs no round")
 	probes = freeAddress(t)
 	r.start(exampleDir+"/pools.yaml", append(flags, "-probe-address="+probes)...)
-	r.waitForText(probes, "/readyz?verbose", "readyz check passed")
+	r.waitForText(probes, "/readyz?verbose", "[+]fleetpack ok")
 	code, _ := r.get(r.metrics, operator.StatusPath)
 	assert.Equal(t, http.StatusServiceUnavailable, code)
 	assert.Empty(t, r.account.Calls())
