@@ -23,9 +23,10 @@ type Config struct {
 	NodeClasses []amis.NodeClass
 	// Overrides change the cloud's prices and capacities, as [instancetypes.WithOverrides] does.
 	Overrides []instancetypes.Override
-	// Templates and Ensure are those of [provisioning.Snapshot]: headroom, and nodes without pods.
+	// The rest are as in [provisioning.Snapshot]: headroom, nodes without pods, and declared gangs.
 	Templates []packing.PodTemplate
 	Ensure    []packing.NodeRequest
+	Gangs     []packing.Gang
 }
 
 // FromManifests returns an [Options.Config] that always gives the set's NodePools,

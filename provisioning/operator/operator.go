@@ -124,7 +124,7 @@ func (o *Operator) snapshot(ctx context.Context) (snapshot provisioning.Snapshot
 	requests, requestErr := readRequests(read.requests, read.templates)
 	return provisioning.Snapshot{
 		Cluster: read.Cluster, ProvisioningRequests: requests,
-		Pools: config.Pools, Templates: config.Templates, Ensure: config.Ensure,
+		Pools: config.Pools, Templates: config.Templates, Ensure: config.Ensure, Gangs: config.Gangs,
 		EmptyConfirmed: len(config.Pools) > 0 && o.cluster.confirmsEmpty(ctx, read),
 		Interruptions:  o.notices.take(), Now: o.options.Now(),
 	}, true, errors.Join(configErr, requestErr)

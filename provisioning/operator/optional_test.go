@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -61,6 +62,16 @@ func TestOptionalAPIsAreReadOnlyWhenAskedForAndThere(t *testing.T) {
 		r.deploy(members(), 2)
 		assert.Equal(t, asked, len(r.round(time.Second).Launched) == 0, "two pods of a gang of three")
 	}
+}
+
+func TestADeclaredGangNeedsNoOption(t *testing.T) {
+	r := newRig(t)
+	r.config.Gangs = []packing.Gang{{Namespace: "default", Name: "train", Selector: &metav1.LabelSelector{}, MinCount: 3}}
+	pods := members().Pods(3)
+	r.create(pods[0], pods[1])
+	assert.Empty(t, r.round(0).Launched)
+	r.create(pods[2])
+	assert.Len(t, r.round(time.Second).Launched, 3)
 }
 
 func TestAVetoKeepsAGangWhole(t *testing.T) {
