@@ -29,6 +29,8 @@ type simHost struct {
 	// The node registers, gets ready and dies at these times, or never if they are zero.
 	registersAt, readyAt, diesAt time.Duration
 	dead, ready                  bool
+	// used is true once it has had a pod.
+	used bool
 }
 
 // doomed reports whether the host's pods are lost whatever the operator does.

@@ -42,13 +42,17 @@ const (
 )
 
 // TestLifeCycle runs an operator through hours of churn and faults, and then of calm.
-func TestLifeCycle(t *testing.T) {
+func TestLifeCycle(t *testing.T) { simulate(t, func(*simulation) {}) }
+
+func simulate(t *testing.T, prepare func(*simulation)) {
 	var total time.Duration
 	seed := *firstSeed
 	for ; total.Hours() < float64(*simHours); seed++ {
 		s := newSimulation(t, seed)
+		prepare(s)
+		s.elect(0)
 		if err := s.run(t.Context()); err != nil {
-			t.Errorf("-sim.seed %d -sim.hours 1 -sim.log: after %s: %v", seed, s.elapsed, err)
+			t.Errorf("-run '%s$' -sim.seed %d -sim.hours 1 -sim.log: after %s: %v", t.Name(), seed, s.elapsed, err)
 		}
 		total += s.elapsed
 	}
@@ -63,6 +67,10 @@ type simulation struct {
 	pool    packing.Pool
 	ensure  []packing.NodeRequest
 	budget  int
+	// provider, if set, stands in front of the cloud.
+	provider cloudprovider.CloudProvider
+	// gangs is nil in a run without them.
+	gangs *simGangs
 
 	leaders []*leader
 	notices []cloudprovider.Interruption
@@ -103,7 +111,6 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	for i := range 2 + random.IntN(3) {
 		s.addWorkload(fmt.Sprint("app", i))
 	}
-	s.elect(0)
 	return s
 }
 
@@ -150,8 +157,12 @@ func (s *simulation) elect(overlap time.Duration) {
 	for _, old := range s.leaders {
 		old.endsAt = s.elapsed + overlap
 	}
-	p, err := provisioning.New(s.cloud, s.cloud, s.options)
+	p, err := provisioning.New(cmp.Or[cloudprovider.CloudProvider](s.provider, s.cloud), s.cloud, s.options)
 	require.NoError(s.t, err)
+	// A new process whose clock is behind the cloud's cannot tell the age of an instance, and starts its timeout again.
+	if s.gangs != nil && s.behind > 0 {
+		clear(s.gangs.idleSince)
+	}
 	s.leaders = append(s.leaders[max(len(s.leaders)-1, 0):], &leader{Provisioner: p})
 }
 
@@ -187,6 +198,10 @@ func (s *simulation) run(ctx context.Context) error {
 }
 
 func (s *simulation) disturb() {
+	if s.gangs != nil && s.chance(3) {
+		s.gangs.disturb()
+		return
+	}
 	w, zone := s.workloads[s.random.IntN(len(s.workloads))], []string{"a", "b"}[s.random.IntN(2)]
 	victim := &simHost{dead: true}
 	if len(s.hosts) > 0 {
@@ -195,6 +210,8 @@ func (s *simulation) disturb() {
 	kind := s.random.IntN(20)
 	s.log("disturbance %d, zone %s, host %s", kind, zone, victim.Instance.ID)
 	switch {
+	case kind < 7 && w.Labels["gang"] != "":
+		s.gangs.disturb()
 	case kind < 7:
 		w.replicas = s.random.IntN(9)
 	case kind == 7:
@@ -237,6 +254,12 @@ func (s *simulation) step(ctx context.Context) error {
 		}
 	}
 	s.work()
+	if s.gangs != nil {
+		s.gangs.work()
+		if err := s.gangs.checkHolds(); err != nil {
+			return err
+		}
+	}
 	s.leaders = slices.DeleteFunc(s.leaders, func(l *leader) bool { return s.due(l.endsAt) })
 	quiet := s.quiet
 	s.quiet = true
@@ -253,7 +276,7 @@ func (s *simulation) step(ctx context.Context) error {
 	}); {
 	case len(s.leaders) > 1:
 		s.elapsed += s.upTo(3 * time.Second)
-	case !s.quiet || !quiet || busy:
+	case !s.quiet || !quiet || busy || s.gangs != nil && len(s.gangs.idleSince) > 0:
 		s.elapsed += s.upTo(15 * time.Second)
 	case !s.calm:
 		s.elapsed += max(min(s.upTo(4*time.Minute), s.nextEvent-s.elapsed), time.Second)
@@ -279,7 +302,8 @@ func (s *simulation) refresh(l *leader) {
 func (s *simulation) round(ctx context.Context, l *leader) error {
 	s.refresh(l)
 	result, err := l.Provision(ctx, provisioning.Snapshot{
-		Cluster: l.cluster, Pools: []packing.Pool{s.pool}, Ensure: s.ensure, Interruptions: s.notices, EmptyConfirmed: true, Now: s.now().Add(-s.behind),
+		Cluster: l.cluster, Pools: []packing.Pool{s.pool}, Gangs: s.cluster.Gangs, Ensure: s.ensure, Interruptions: s.notices,
+		EmptyConfirmed: true, Now: s.now().Add(-s.behind),
 	})
 	// Any other error, such as a move that the table of phases lacks, is the library's own.
 	if err != nil && slices.ContainsFunc(strings.Split(err.Error(), "\n"), func(line string) bool { return !strings.Contains(line, "fake cloud") }) {
@@ -311,6 +335,9 @@ func (s *simulation) checkActions(a provisioning.Actions) error {
 		if pod, deleted := s.pod(pod), i >= len(a.Evict); pod != nil && (deleted || isJob(pod)) && !s.host(pod.Spec.NodeName).doomed() {
 			return fmt.Errorf("%s is stopped against its protection", pod.Name)
 		}
+	}
+	if s.gangs != nil {
+		return s.gangs.checkActions(a)
 	}
 	return nil
 }
@@ -355,18 +382,27 @@ func (s *simulation) discoverHosts() {
 	}
 }
 
+// retirement returns what the host's Node says of being given back.
+func (s *simulation) retirement(h *simHost) string {
+	if node := s.node(h); node != nil {
+		return node.Annotations["fleetpack.io/retirement"]
+	}
+	return ""
+}
+
+func voluntary(retirement string) bool {
+	return slices.ContainsFunc([]string{"Empty", "Underutilized", "Drifted", "Expired"}, func(reason string) bool {
+		return strings.HasPrefix(retirement, `{"reason":"`+reason)
+	})
+}
+
 // checkPool holds the pool to its disruption budget and its limit.
 func (s *simulation) checkPool() error {
 	marked, draining, staying := 0, 0, int64(0)
 	for _, h := range s.hosts {
-		var record string
-		if node := s.node(h); node != nil {
-			record = node.Annotations["fleetpack.io/retirement"]
-		}
-		for _, reason := range []string{"Empty", "Underutilized", "Drifted", "Expired"} {
-			if strings.HasPrefix(record, `{"reason":"`+reason) {
-				marked, draining = marked+1, draining+strings.Count(record, "drainingSince")
-			}
+		record := s.retirement(h)
+		if voluntary(record) {
+			marked, draining = marked+1, draining+strings.Count(record, "drainingSince")
 		}
 		if !h.dead && !strings.HasPrefix(record, `{"reason"`) {
 			staying++

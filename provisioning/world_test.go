@@ -184,7 +184,7 @@ func (w *world) lost() bool { return w.drop != nil && w.drop() }
 // inCluster lends the fake cluster the world's objects and time. Budgets stay as the test wrote them.
 func (w *world) inCluster(do func(*fakecluster.Cluster)) {
 	c := &w.cluster
-	c.Cluster, c.Start = w.view().Cluster, w.now
+	c.Cluster, c.Gangs, c.Start = w.view().Cluster, w.snapshot.Gangs, w.now
 	c.PodDisruptionBudgets = nil
 	do(c)
 	w.pods, w.nodes, w.evictions = c.Pods, c.Nodes, c.Evictions()

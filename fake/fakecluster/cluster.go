@@ -103,7 +103,7 @@ func (c *Cluster) edit(change func()) {
 // Snapshot returns the cluster as an operator would read it now, with no interruptions.
 // Later calls on the cluster leave its pods, nodes and budgets as they are.
 func (c *Cluster) Snapshot() provisioning.Snapshot {
-	snapshot := provisioning.Snapshot{Cluster: c.Cluster, Pools: c.Pools, ProvisioningRequests: c.ProvisioningRequests, EmptyConfirmed: true, Now: c.Now()}
+	snapshot := provisioning.Snapshot{Cluster: c.Cluster, Pools: c.Pools, Gangs: c.Gangs, ProvisioningRequests: c.ProvisioningRequests, EmptyConfirmed: true, Now: c.Now()}
 	snapshot.Cluster.Pods, snapshot.Cluster.Nodes = slices.Clone(c.Pods), slices.Clone(c.Nodes)
 	if c.OnSnapshot != nil {
 		c.OnSnapshot(&snapshot)

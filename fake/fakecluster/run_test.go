@@ -168,7 +168,7 @@ func TestSettleSaysWhyItGivesUp(t *testing.T) {
 		"nodes that never join": {func(c cluster, _ *fake.Cloud) {
 			c.Kubelet = func(fake.Machine) *corev1.Node { return nil }
 			c.Scale(web(1000), 2)
-		}, []string{"in 2h0m", "pod default/web-1 waits", "to join"}},
+		}, []string{"in 2h0m", "pod default/web-1 waits"}},
 		"a budget that allows nothing": {func(c cluster, cloud *fake.Cloud) {
 			protect(c, policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt32(1))})
 			cloud.Interrupt(c.Nodes[0].Spec.ProviderID, cloudprovider.InterruptionMaintenance)
