@@ -24,8 +24,8 @@ import (
 type Options struct {
 	// SchedulerConfig is YAML to add to the KubeSchedulerConfiguration, such as profiles.
 	SchedulerConfig string
-	// APIServerFlags are added to those of kube-apiserver.
-	APIServerFlags []string
+	// APIServerFlags are added to those of kube-apiserver, and SchedulerFlags to those of kube-scheduler.
+	APIServerFlags, SchedulerFlags []string
 }
 
 // ControlPlane is etcd, kube-apiserver with RBAC, and kube-scheduler.
@@ -44,7 +44,7 @@ func StartControlPlane(t testing.TB, options Options) *ControlPlane {
 	t.Helper()
 	etcd, apiServer, scheduler := Binary(t, "etcd"), Binary(t, "kube-apiserver"), Binary(t, "kube-scheduler")
 	plane := startAPIServer(t, apiServer, startEtcd(t, etcd), options.APIServerFlags)
-	plane.startScheduler(t, scheduler, options.SchedulerConfig)
+	plane.startScheduler(t, scheduler, options.SchedulerConfig, options.SchedulerFlags)
 	return plane
 }
 
@@ -98,7 +98,7 @@ func startAPIServer(t testing.TB, binary, etcdURL string, flags []string) *Contr
 }
 
 // startScheduler waits for the scheduler's lease, which it asks for once its caches are full.
-func (c *ControlPlane) startScheduler(t testing.TB, binary, extraConfig string) {
+func (c *ControlPlane) startScheduler(t testing.TB, binary, extraConfig string, flags []string) {
 	t.Helper()
 	config := fmt.Sprintf(`apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
@@ -107,7 +107,7 @@ leaderElection: {leaderElect: true, leaseDuration: 1h, renewDeadline: 30m, retry
 delayCacheUntilActive: false
 %s
 `, WriteKubeconfig(t, c.Config), extraConfig)
-	Start(t, exec.Command(binary, "--config="+writeFile(t, []byte(config)), "--secure-port=0")).
+	Start(t, exec.Command(binary, append([]string{"--config=" + writeFile(t, []byte(config)), "--secure-port=0"}, flags...)...)).
 		WaitUntil(t, func(ctx context.Context) error {
 			_, err := c.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, "kube-scheduler", metav1.GetOptions{})
 			return err

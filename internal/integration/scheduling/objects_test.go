@@ -10,6 +10,7 @@ import (
 
 	"github.com/fleetpack/fleetpack/internal/plancheck"
 	"github.com/fleetpack/fleetpack/internal/randomcluster"
+	"github.com/fleetpack/fleetpack/packing"
 )
 
 func create[T interface{ DeepCopy() T }](r *rig, call func(context.Context, T, metav1.CreateOptions) (T, error), object T) T {
@@ -42,9 +43,12 @@ func (r *rig) createFixtures() {
 	}
 }
 
-// load replaces the cluster's storage, nodes and pods with those of a world.
-func (r *rig) load(w *plancheck.World) {
+// load replaces the cluster's storage, devices, nodes and pods with those of a world.
+func (r *rig) load(in packing.Input, w *plancheck.World) {
 	r.clear()
+	if r.clearDevices(); len(in.Cluster.DeviceClasses) > 0 {
+		r.loadDevices(in, w)
+	}
 	core := r.client.CoreV1()
 	for _, volume := range w.Volumes {
 		create(r, core.PersistentVolumes().Create, volume)
@@ -84,13 +88,14 @@ func (r *rig) clear() {
 }
 
 // submittable returns a pod as its controller would submit it, and creates the
-// claims of its ephemeral volumes.
+// claims of its ephemeral volumes and its devices.
 func (r *rig) submittable(w *plancheck.World, pod *corev1.Pod) *corev1.Pod {
 	fresh := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: plancheck.Key(pod).Namespace, Name: pod.Name, Labels: pod.Labels},
 		Spec:       *pod.Spec.DeepCopy(),
 	}
 	fresh.Spec.NodeName = ""
+	r.nameClaims(w, pod, fresh)
 	for i, volume := range fresh.Spec.Volumes {
 		if volume.Ephemeral != nil {
 			claim := w.ClaimOf(pod, volume)

@@ -15,7 +15,7 @@ import (
 
 // replay submits a world's pods in order, and returns the scheduler's first refusal.
 func (r *rig) replay(in packing.Input, w *plancheck.World) error {
-	r.load(w)
+	r.load(in, w)
 	for _, step := range w.Steps {
 		if v := r.ask(in, w, step.Pod, step.Host.Node.Name); v.pod.Spec.NodeName != step.Host.Node.Name {
 			return fmt.Errorf("pod %s on %s: %s", step.Pod.Name, step.Host, v.refusal)

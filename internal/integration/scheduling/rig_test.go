@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -42,6 +43,8 @@ type rig struct {
 	client    kubernetes.Interface
 	questions chan question
 	updates   chan *corev1.Pod
+	// claims has the ResourceClaims that are stored, and is nil for a world with no devices.
+	claims map[types.NamespacedName]bool
 }
 
 // question is a call to the extender. Its answer is the nodes that remain.
@@ -60,12 +63,13 @@ type verdict struct {
 	refusal string
 }
 
-func newRig(t *testing.T) *rig {
+// newRig gives the flags to both the API server and the scheduler.
+func newRig(t *testing.T, flags ...string) *rig {
 	t.Helper()
 	r := &rig{t: t, questions: make(chan question), updates: make(chan *corev1.Pod)}
 	extender := httptest.NewServer(http.HandlerFunc(r.filter))
 	t.Cleanup(extender.Close)
-	plane := harness.StartControlPlane(t, harness.Options{SchedulerConfig: fmt.Sprintf(schedulerConfig, extender.URL)})
+	plane := harness.StartControlPlane(t, harness.Options{SchedulerConfig: fmt.Sprintf(schedulerConfig, extender.URL), APIServerFlags: flags, SchedulerFlags: flags})
 	config := rest.CopyConfig(plane.Config)
 	config.ContentType = runtime.ContentTypeProtobuf
 	r.client = kubernetes.NewForConfigOrDie(config)

@@ -60,7 +60,7 @@ func TestSchedulerRefusesSpoiledPlans(t *testing.T) {
 		{reverseOrder, "a skew of", "topology spread constraints"},
 		{reverseOrder, "no partner", "pod affinity rules"},
 	} {
-		in, plan := findSpoiled(t, c.spoil, c.fault)
+		in, plan := findSpoiled(t, randomcluster.New, c.spoil, c.fault)
 		require.Error(t, plancheck.Check(in, plan), c.fault)
 		require.ErrorContains(t, r.replay(in, plancheck.NewWorld(in, plan, plancheck.FirstChoices)), c.refusal)
 	}
@@ -92,10 +92,10 @@ func reverseOrder(plan packing.Plan) []packing.Plan {
 }
 
 // findSpoiled returns a spoiled plan whose first fault is of the given kind.
-func findSpoiled(t *testing.T, spoil spoiler, fault string) (packing.Input, *packing.Plan) {
+func findSpoiled(t *testing.T, input func(seed uint64) packing.Input, spoil spoiler, fault string) (packing.Input, *packing.Plan) {
 	t.Helper()
 	for seed := range uint64(5000) {
-		in := randomcluster.New(seed)
+		in := input(seed)
 		plan, err := packing.Pack(t.Context(), in)
 		require.NoError(t, err)
 		for _, spoiled := range spoil(*plan) {
