@@ -188,6 +188,7 @@ func (w *world) inCluster(do func(*fakecluster.Cluster)) {
 	c.PodDisruptionBudgets = nil
 	do(c)
 	w.pods, w.nodes, w.evictions = c.Pods, c.Nodes, c.Evictions()
+	w.snapshot.Cluster.ResourceClaims, w.snapshot.Cluster.ResourceSlices = c.ResourceClaims, c.ResourceSlices
 }
 
 // work registers new machines, and schedules pods.

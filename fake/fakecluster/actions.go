@@ -101,6 +101,7 @@ func (c *Cluster) deleteNode(node *corev1.Node) {
 		return
 	}
 	c.Nodes = slices.Delete(c.Nodes, at, at+1)
+	c.dropSlices(node.Name)
 	for i, pod := range c.Pods {
 		if pod != nil && pod.Spec.NodeName == node.Name {
 			c.remove(i)

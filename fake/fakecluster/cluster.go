@@ -46,11 +46,17 @@ type Cluster struct {
 	// PodStartup is how long a bound pod takes to get ready. PodShutdown is how long a
 	// deleted one takes to go, if its grace period allows. Zero means at once.
 	PodStartup, PodShutdown time.Duration
+	// DriverStartup is how long a ready node takes to publish its ResourceSlices. Nodes do
+	// that, and run no device plugin for NVIDIA or Neuron, if the cluster has DeviceClasses.
+	DriverStartup time.Duration
+	// DeviceMatcher is the scheduler's, as in [packing.Options].
+	DeviceMatcher packing.DeviceMatcher
 	// Start is where the clock begins. Zero means the start of 2030, in UTC.
 	Start time.Time
 
-	elapsed   atomic.Int64
-	kubelets  kubelets
+	elapsed atomic.Int64
+	// kubelets holds, by provider ID, those that have registered.
+	kubelets  map[string]*kubelet
 	names     names
 	spent     float64
 	evictions int
@@ -87,6 +93,7 @@ func (c *Cluster) Advance(d time.Duration) {
 		c.endPods()
 	})
 	c.edit(c.runDaemonSets)
+	c.releaseClaims()
 	c.schedule()
 	c.startPods()
 	c.updateBudgets()

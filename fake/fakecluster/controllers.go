@@ -35,7 +35,7 @@ func (n *names) uid() types.UID {
 // Scale gives the workload so many pods, as its ReplicaSet would. It deletes pending pods
 // first, and then the newest. A workload is known by its namespace and name, and the pods
 // that it already has stay as they are. The edits change the new ones, for what a
-// Workload cannot say.
+// Workload cannot say. The template of its Claims is added too.
 func (c *Cluster) Scale(workload fake.Workload, replicas int, edits ...func(*corev1.Pod)) {
 	if c.names.next == nil {
 		c.names.next, c.names.scaledAway = map[types.NamespacedName]int{}, map[types.UID]bool{}
@@ -45,6 +45,7 @@ func (c *Cluster) Scale(workload fake.Workload, replicas int, edits ...func(*cor
 	for _, edit := range edits {
 		edit(like)
 	}
+	c.addClaimTemplate(workload.ResourceClaimTemplate())
 	var own []int
 	taken := map[string]bool{}
 	for i, pod := range c.Pods {

@@ -1,6 +1,7 @@
 package fakecluster
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -19,45 +20,52 @@ const (
 	readyAfter     = 45 * time.Second
 )
 
-// kubelets holds, by provider ID, what each kubelet last reported. A Node that is
-// deleted stays so, as a kubelet registers only once.
-type kubelets map[string]*corev1.Node
+// kubelet is one that has registered. It does so only once, so a Node that is deleted stays so.
+type kubelet struct {
+	// report is the latest that brought news.
+	report     *corev1.Node
+	reportedAt time.Time
+	published  bool
+}
 
 func (c *Cluster) runKubelets() {
-	if c.kubelets == nil {
-		c.kubelets = kubelets{}
-	}
-	index, running := c.nodeIndex(), map[string]bool{}
+	index, running := c.nodeIndex(), map[string]*kubelet{}
 	for _, host := range c.hosts() {
-		id := host.Instance.ProviderID
-		if running[id] = host.Instance.State == cloudprovider.StateRunning; !running[id] || host.BootError != nil {
+		if host.Instance.State != cloudprovider.StateRunning || host.BootError != nil {
 			continue
 		}
-		last := c.kubelets[id]
-		report := c.report(host.Machine, last)
-		if report == nil || last != nil && sameStatus(last, report) {
-			continue
-		}
-		c.kubelets[id] = report
-		if i, exists := index[report.Name]; exists {
-			c.Nodes[i] = withStatus(c.Nodes[i], report)
-		} else if last == nil {
-			node := report.DeepCopy()
-			node.CreationTimestamp = metav1.NewTime(c.Now())
-			c.Nodes = append(c.Nodes, node)
+		k := cmp.Or(c.kubelets[host.Instance.ProviderID], &kubelet{})
+		if c.runKubelet(k, host.Machine, index); k.report != nil {
+			running[host.Instance.ProviderID] = k
+			c.runDriver(k, host.Machine)
 		}
 	}
-	for id, last := range c.kubelets {
-		if running[id] {
-			continue
-		}
-		if i, exists := index[last.Name]; exists && scheduler.Readiness(c.Nodes[i]) != corev1.ConditionUnknown {
+	for id, k := range c.kubelets {
+		if i, exists := index[k.report.Name]; exists && running[id] == nil {
 			silence := fake.Machine{}.Node(fake.Unreachable, c.Now())
 			silence.Status.Capacity, silence.Status.Allocatable = c.Nodes[i].Status.Capacity, c.Nodes[i].Status.Allocatable
 			c.Nodes[i] = withStatus(c.Nodes[i], silence)
 		}
-		delete(c.kubelets, id)
 	}
+	c.kubelets = running
+}
+
+func (c *Cluster) runKubelet(k *kubelet, machine fake.Machine, index map[string]int) {
+	report := c.report(machine, k.report)
+	if report != nil && len(c.DeviceClasses) > 0 {
+		report = withoutPlugins(report)
+	}
+	if report == nil || k.report != nil && sameStatus(k.report, report) {
+		return
+	}
+	if i, exists := index[report.Name]; exists {
+		c.Nodes[i] = withStatus(c.Nodes[i], report)
+	} else if k.report == nil {
+		node := report.DeepCopy()
+		node.CreationTimestamp = metav1.NewTime(c.Now())
+		c.Nodes = append(c.Nodes, node)
+	}
+	k.report, k.reportedAt = report, c.Now()
 }
 
 func (c *Cluster) report(machine fake.Machine, last *corev1.Node) *corev1.Node {

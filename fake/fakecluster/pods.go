@@ -50,11 +50,14 @@ func (c *Cluster) schedule() {
 		return
 	}
 	slices.SortStableFunc(queue, func(a, b *corev1.Pod) int { return cmp.Compare(urgency(b), urgency(a)) })
-	nodes := c.scheduler().Schedule(queue)
+	s := c.scheduler()
+	nodes := s.Schedule(queue)
+	c.ResourceClaims = s.Claims()
 	marks := func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable }
 	for i, pod := range c.Pods {
 		if node, placed := nodes[pod]; placed {
 			c.bind(i, node)
+			c.Pods[i].Status.ResourceClaimStatuses = s.ClaimStatuses(pod)
 		} else if waits(pod) && len(pod.Spec.SchedulingGates) == 0 && !slices.ContainsFunc(pod.Status.Conditions, marks) {
 			c.Pods[i] = new(*pod)
 			c.Pods[i].Status = unschedulable(c.Now())
@@ -62,7 +65,9 @@ func (c *Cluster) schedule() {
 	}
 }
 
-func (c *Cluster) scheduler() *scheduler.Scheduler { return scheduler.New(c.Cluster, c.Gangs) }
+func (c *Cluster) scheduler() *scheduler.Scheduler {
+	return scheduler.New(c.Cluster, c.Gangs, c.DeviceMatcher)
+}
 
 // urgency puts daemons first, since nothing is preempted for them.
 func urgency(pod *corev1.Pod) int64 {

@@ -196,8 +196,8 @@ func (r *run) pause() time.Duration {
 
 func (r *run) busy() bool {
 	return slices.ContainsFunc(r.instances, func(h fake.Host) bool {
-		last := r.kubelets[h.Instance.ProviderID]
-		return last == nil || !ready(last)
+		k := r.kubelets[h.Instance.ProviderID]
+		return k == nil || !ready(k.report) || len(r.DeviceClasses) > 0 && !k.published
 	}) || slices.ContainsFunc(r.Pods, inMotion)
 }
 

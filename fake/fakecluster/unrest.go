@@ -79,8 +79,8 @@ func (r *run) outOfService() (lines []string) {
 	index := r.nodeIndex()
 	for _, host := range r.instances {
 		var node *corev1.Node
-		if last := r.kubelets[host.Instance.ProviderID]; last != nil {
-			if i, exists := index[last.Name]; exists {
+		if k := r.kubelets[host.Instance.ProviderID]; k != nil {
+			if i, exists := index[k.report.Name]; exists {
 				node = r.Nodes[i]
 			}
 		}

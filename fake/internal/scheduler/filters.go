@@ -15,8 +15,8 @@ type filter func(*host) string
 func (s *Scheduler) filter(p *pod) filter {
 	filters := []filter{
 		func(h *host) string { return taintRefusal(p, h, corev1.TaintEffectNoSchedule) },
-		func(h *host) string { return kubeletRefusal(p, h) },
-		s.volumeFilter(p), s.spreadFilter(p), s.affinityFilter(p), s.antiAffinityFilter(p),
+		func(h *host) string { return s.kubeletRefusal(p, h) },
+		s.volumeFilter(p), s.spreadFilter(p), s.affinityFilter(p), s.antiAffinityFilter(p), s.deviceFilter(p),
 	}
 	return func(h *host) string {
 		for _, each := range filters {
@@ -29,7 +29,7 @@ func (s *Scheduler) filter(p *pod) filter {
 }
 
 // kubeletRefusal applies the rules that a kubelet checks again, whoever bound the pod.
-func kubeletRefusal(p *pod, h *host) string {
+func (s *Scheduler) kubeletRefusal(p *pod, h *host) string {
 	if refusal := taintRefusal(p, h, corev1.TaintEffectNoExecute); refusal != "" {
 		return refusal
 	}
@@ -38,7 +38,7 @@ func kubeletRefusal(p *pod, h *host) string {
 	}
 	var short corev1.ResourceName
 	for name, amount := range p.requests {
-		if amount > 0 && amount > h.size[name]-h.used[name] && (short == "" || name < short) {
+		if amount > 0 && amount > h.size[name]-h.used[name] && (short == "" || name < short) && !s.claimed(name, h) {
 			short = name
 		}
 	}

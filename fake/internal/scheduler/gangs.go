@@ -55,7 +55,7 @@ func (s *Scheduler) placeGang(g *gang) {
 	}
 	for _, choose := range []chooser{s.best, tightest} {
 		for _, hosts := range s.domainsOf(g) {
-			mark := len(s.placed)
+			mark, claims := len(s.placed), s.devices.Claims
 			for _, p := range g.waiting {
 				s.place(p, hosts, choose)
 			}
@@ -63,6 +63,7 @@ func (s *Scheduler) placeGang(g *gang) {
 				return
 			}
 			s.forget(mark)
+			s.devices.Claims = claims
 		}
 	}
 }

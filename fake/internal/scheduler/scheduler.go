@@ -12,6 +12,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"github.com/fleetpack/fleetpack/internal/allocator"
 	"github.com/fleetpack/fleetpack/internal/podgroup"
 	"github.com/fleetpack/fleetpack/packing"
 )
@@ -24,6 +25,7 @@ type Scheduler struct {
 	// placed holds the pods on all hosts, and repellers those of them with anti-affinity.
 	placed, repellers []*pod
 	groups            *podgroup.Directory
+	devices           allocator.Objects
 	// decided holds the nodes that this scheduler has found for pods.
 	decided map[*corev1.Pod]string
 }
@@ -48,12 +50,15 @@ type pod struct {
 }
 
 // New reads the cluster's nodes and the pods that are bound to them.
-func New(cluster packing.Cluster, gangs []packing.Gang) *Scheduler {
+func New(cluster packing.Cluster, gangs []packing.Gang, matcher packing.DeviceMatcher) *Scheduler {
 	declared := make([]podgroup.Declaration, len(gangs))
 	for i, g := range gangs {
 		declared[i] = podgroup.Declaration(g)
 	}
 	s := &Scheduler{cluster: cluster, byName: map[string]*host{}, groups: podgroup.NewDirectory(cluster.PodGroups, declared), decided: map[*corev1.Pod]string{}}
+	s.devices = allocator.Objects{
+		Claims: cluster.ResourceClaims, Templates: cluster.ResourceClaimTemplates, Slices: cluster.ResourceSlices, Classes: cluster.DeviceClasses, Match: matcher,
+	}
 	for _, node := range cluster.Nodes {
 		h := &host{Node: node, taints: Taints(node), size: amountsOf(node.Status.Allocatable), used: amounts{}}
 		s.hosts, s.byName[node.Name] = append(s.hosts, h), h
@@ -141,6 +146,7 @@ func (s *Scheduler) place(p *pod, among []*host, choose chooser) {
 	filter := s.filter(p)
 	if feasible := slices.DeleteFunc(slices.Clone(among), func(h *host) bool { return filter(h) != "" }); len(feasible) > 0 {
 		s.assume(p, choose(p, feasible))
+		s.allocate(p)
 		s.decided[p.Pod] = p.host.Name
 	}
 }
@@ -149,7 +155,10 @@ func (s *Scheduler) place(p *pod, among []*host, choose chooser) {
 // reject the pod. Then it says why.
 func (s *Scheduler) Admit(object *corev1.Pod, nodeName string) (refusal string) {
 	p, h := read(object), s.byName[nodeName]
-	if refusal = kubeletRefusal(p, h); refusal == "" {
+	if s.needsClaims(p, h) {
+		return "no devices for its claims, which only the scheduler allocates"
+	}
+	if refusal = s.kubeletRefusal(p, h); refusal == "" {
 		s.assume(p, h)
 	}
 	return refusal
