@@ -81,7 +81,7 @@ func (a *assignments) follow(v *view, leaving map[string]*machine) {
 	var vacated []vacancy
 	for id, at := range a.places {
 		// A snapshot with no pods may be a faulty one, and the plan is hard to find again.
-		if v.needsNode(id, leaving) || len(v.pods.All()) == 0 && at.machine != nil && at.machine.booting(v) {
+		if v.needsNode(id, leaving) || v.podless() && at.machine != nil && at.machine.booting(v) {
 			continue
 		}
 		if pod := v.pods.Get(id); at.movingFor != "" && at.name() != "" && (pod == nil || !kube.Drainable(pod)) {

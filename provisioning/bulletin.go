@@ -173,7 +173,7 @@ func waitRecords(v *view, assigned *assignments, result *Result) (records []wait
 	scheduling := &packing.Reason{Code: ReasonScheduling, Temporary: true, Message: "a running node has room, and the scheduler has yet to use it"}
 	passedOver := &packing.Reason{Code: ReasonNotLaunched, Temporary: true, Message: "the round launched no node for it"}
 	for _, pod := range v.pending {
-		if !kube.Drainable(pod) {
+		if !kube.Drainable(pod) || v.standIn(pod) {
 			continue
 		}
 		record := waitRecord{pod: pod, reason: cmp.Or(reasons[podindex.IDOf(pod)], passedOver)}

@@ -17,12 +17,18 @@ import (
 
 // poolLabels returns the labels that all of a pool's nodes have.
 func poolLabels(v *view, name string) map[string]string {
-	labels := map[string]string{}
+	var own map[string]string
 	if pool := v.pools[name]; pool != nil {
-		maps.Copy(labels, pool.Labels)
+		own = pool.Labels
 	}
+	return labelsOfPool(v.ownerID, name, own)
+}
+
+func labelsOfPool(ownerID, name string, own map[string]string) map[string]string {
+	labels := make(map[string]string, len(own)+2)
+	maps.Copy(labels, own)
 	setLabel(labels, instancetypes.LabelNodePool, name)
-	labels[cloudprovider.LabelOwner] = v.ownerID
+	labels[cloudprovider.LabelOwner] = ownerID
 	return labels
 }
 

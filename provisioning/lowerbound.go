@@ -76,7 +76,7 @@ func (b *bounds) pose(v *view, assigned *assignments, machines []machineRecord) 
 	}}
 	q.input.Options.ImageArchitectures = v.images.table
 	for _, pod := range v.pending {
-		if m := assigned.placeOf(pod).machine; m != nil && m.staying() && m.offering(v).Price > 0 {
+		if m := assigned.placeOf(pod).machine; m != nil && m.staying() && !v.standIn(pod) && m.offering(v).Price > 0 {
 			q.meant[pod] = true
 		}
 	}
@@ -156,11 +156,11 @@ func (q *boundQuestion) afresh(paid map[string]bool) packing.Input {
 }
 
 // relaxed drops all that could make a new plan dearer than a fleet that was bought at another
-// time: weights, limits, preferences and shortages. It drops reservations too, which a plan
+// time: weights, limits, preferences, gangs and shortages. It drops reservations too, which a plan
 // takes as given, and so bounds nothing for.
 func relaxed(input packing.Input) packing.Input {
 	input.Options.Effort, input.Options.IgnorePreferences = packing.EffortLow, true
-	input.Options.MinSpotAlternatives, input.Options.Spread = 1, packing.Spread{}
+	input.Options.MinSpotAlternatives, input.Options.Spread, input.Cluster.PodGroups = 1, packing.Spread{}, nil
 	input.Pools = lo.Map(input.Pools, func(pool packing.Pool, _ int) packing.Pool {
 		pool.Weight, pool.Limits, pool.Replicas, pool.Requirements = 0, nil, nil, slices.Clone(pool.Requirements)
 		for i := range pool.Requirements {

@@ -27,6 +27,8 @@ type memory struct {
 	gangs *gangs
 	// ration says which pods must not have another node yet.
 	ration *ration
+	// bookings keep room for ProvisioningRequests.
+	bookings *bookings
 	// scaler, rotation and notices lead to retirements, and terminator carries them out.
 	rotation   *rotation
 	scaler     *scaler
@@ -41,7 +43,7 @@ func newMemory(cloud cloudprovider.CloudProvider) *memory {
 	return &memory{
 		catalog: catalog.New(), tracker: newTracker(cloud), launcher: newLauncher(cloud), assignments: newAssignments(), gangs: newGangs(),
 		handOver: newHandOver(), ration: newRation(), scaler: newScaler(), notices: notices{}, terminator: newTerminator(),
-		joining: joining{suspect.New()}, rotation: newRotation(), outlook: newOutlook(),
+		joining: joining{suspect.New()}, rotation: newRotation(), outlook: newOutlook(), bookings: &bookings{},
 	}
 }
 
@@ -58,7 +60,7 @@ func (m *memory) clone() *memory {
 		clock: m.clock, catalog: m.catalog.Clone(), tracker: m.tracker.clone(t), launcher: m.launcher.clone(t),
 		assignments: m.assignments.clone(t), handOver: newHandOver(), ration: m.ration.clone(t), gangs: m.gangs.clone(t),
 		scaler: newScaler(), notices: maps.Clone(m.notices), terminator: m.terminator.clone(t),
-		joining: joining{m.joining.record.Clone()}, rotation: newRotation(), outlook: m.outlook.clone(),
+		joining: joining{m.joining.record.Clone()}, rotation: newRotation(), outlook: m.outlook.clone(), bookings: m.bookings.clone(),
 	}
 }
 

@@ -46,7 +46,7 @@ func (r *round) launch(ctx context.Context, nodes []packing.Node) outcome {
 
 func (r *round) record(plan *packing.Plan) {
 	result := &r.out.result
-	result.Plan = cmp.Or(result.Plan, plan)
+	result.Plan, r.latestPlan = cmp.Or(result.Plan, plan), plan
 	result.Skipped, result.Unschedulable, result.Unmet = plan.Skipped, plan.Unschedulable, plan.Unmet
 	if len(plan.Nodes) > 0 {
 		r.out.emit(Event{Kind: EventPlanned, Price: plan.Cost, Message: fmt.Sprintf("planned %s at %s", counted(len(plan.Nodes), "node"), plan.Cost)})
@@ -64,6 +64,7 @@ func (r *round) plan(ctx context.Context) *packing.Plan {
 		case err != nil:
 			out.fail("plan", err)
 			return nil
+		case r.bookings.withhold(plan, r.waiting):
 		// Each new plan may push other such pods off the existing nodes. Keep the places
 		// that they have, and if that does not end it, let all of them wait.
 		case r.ration.withhold(v, out, r.tracker, plan, r.waiting, attempt >= 3):

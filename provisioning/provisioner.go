@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -147,6 +148,9 @@ func (p *Provisioner) observe(ctx context.Context, snapshot Snapshot, memory *me
 	r := &round{memory: memory, cache: p.cache, waiting: newWaitlist()}
 	r.view = &view{Clock: memory.clock, options: &p.options, ownerID: p.options.Owner.ID(), pods: p.pods, images: p.images, types: memory.catalog}
 	r.out = &report{view: r.view, publish: publish, now: now, next: now.Add(idleInterval)}
+	r.view.index(snapshot.Cluster.Pods, r.bookings.receive(r.view, r.out, &snapshot), r.out)
+	r.view.standIns, r.view.consumers = r.bookings.follow(r.view, r.assignments, r.waiting)
+	snapshot.Gangs = slices.Concat(snapshot.Gangs, r.bookings.gangs())
 	r.view.read(snapshot, r.out)
 	p.edits.Remember(p.pods.All(), r.view.pending, r.view.cluster.Nodes)
 	p.images.update(r.view)

@@ -57,6 +57,12 @@ func newWaitlist() *waitlist {
 	return &waitlist{map[*corev1.Pod]packing.Reason{}, map[int]packing.LeftOut{}}
 }
 
+func (w *waitlist) add(pods []*corev1.Pod, reason packing.Reason) {
+	for _, pod := range pods {
+		w.pods[pod] = reason
+	}
+}
+
 // explain adds what waits to a plan.
 func (w *waitlist) explain(plan *packing.Plan) {
 	waiting := slices.Collect(maps.Values(w.templates))
@@ -86,7 +92,7 @@ func (r *ration) clone(twins twins) *ration {
 
 func (r *ration) follow(v *view, leaving map[string]*machine) {
 	maps.DeleteFunc(r.tallies, func(id podindex.ID, t tally) bool {
-		return !v.needsNode(id, leaving) && (len(v.pods.All()) > 0 || t.latest == nil || !t.latest.booting(v))
+		return !v.needsNode(id, leaving) && (!v.podless() || t.latest == nil || !t.latest.booting(v))
 	})
 	if len(r.tallies) == 0 {
 		r.tallies = map[podindex.ID]tally{}
@@ -241,6 +247,9 @@ func (r *ration) withholdHeadroom(v *view, fleet *tracker, plan *packing.Plan, l
 // report emits an event for each unschedulable pod whose reason is new, or was last given long ago.
 func (r *ration) report(v *view, out *report) {
 	for _, left := range out.result.Unschedulable {
+		if v.standIn(left.Pod) {
+			continue
+		}
 		r.update(left.Pod, func(t *tally) {
 			if t.reported != left.Reason.Code || v.Elapsed(t.reportedAt, reportInterval) {
 				t.reported, t.reportedAt = left.Reason.Code, v.Now

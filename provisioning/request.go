@@ -36,6 +36,42 @@ func kindOf(node packing.Node, intent stored.Intent) launchKind {
 	return kind
 }
 
+// NewLaunchRequest returns the request that launches a node of a plan, for a caller that has
+// [packing.Pack] and a [cloudprovider.CloudProvider], and no Provisioner. pool is the node's.
+//
+// The request is for one instance, under a new key: keep it, to send it again after an unknown
+// outcome. Its node registers with the pool's taints and startup taints, and with the labels of
+// the pool, the owner and the plan. The labels of the instance type and the offering that the
+// cloud chooses, beyond those that a kubelet sets, are the caller's to add to the Node.
+func NewLaunchRequest(owner cloudprovider.Owner, pool packing.Pool, node packing.Node) (cloudprovider.LaunchRequest, error) {
+	if pool.Name != node.Pool {
+		return cloudprovider.LaunchRequest{}, fmt.Errorf("provisioning: the node is planned in pool %q, and the pool given is %q", node.Pool, pool.Name)
+	}
+	labels := labelsOfPool(owner.ID(), pool.Name, pool.Labels)
+	intent := stored.Intent{PoolRevision: stored.RevisionOf(&pool), Labels: beyond(labels, node.Labels), Devices: devicesIn(node.Requested)}
+	request := launchRequest(owner, &pool, node, intent)
+	// Nobody patches these in later, as a Provisioner does to share launch templates.
+	maps.Copy(request.Labels, intent.Labels)
+	request.Count = 1
+	if err := request.Validate(); err != nil {
+		return cloudprovider.LaunchRequest{}, fmt.Errorf("provisioning: %w", err)
+	}
+	return request, nil
+}
+
+// launchRequest has no Count yet.
+func launchRequest(owner cloudprovider.Owner, pool *packing.Pool, node packing.Node, intent stored.Intent) cloudprovider.LaunchRequest {
+	var taints []corev1.Taint
+	for _, taint := range slices.Concat(pool.Taints, pool.StartupTaints) {
+		taints = withTaint(taints, taint)
+	}
+	return cloudprovider.LaunchRequest{
+		Owner: owner, Key: cloudprovider.LaunchKey(strings.ToLower(rand.Text())),
+		Pool: node.Pool, NodeClass: node.NodeClass, Alternatives: node.Alternatives,
+		Labels: labelsOfPool(owner.ID(), pool.Name, pool.Labels), Taints: taints, Devices: intent.Devices, Notes: intent.Notes(),
+	}
+}
+
 // group makes one launch for each set of like nodes.
 func group(v *view, nodes []packing.Node) []*launch {
 	var launches []*launch
@@ -71,11 +107,12 @@ func sameAlternatives(a, b []instancetypes.Alternative) bool {
 
 // openLabels returns the node's labels that are not the same for all of its pool.
 func openLabels(v *view, node packing.Node) map[string]string {
-	labels := maps.Clone(node.Labels)
-	for key := range poolLabels(v, node.Pool) {
-		delete(labels, key)
-	}
-	return labels
+	return beyond(poolLabels(v, node.Pool), node.Labels)
+}
+
+// beyond returns the labels whose keys are not among the common ones.
+func beyond(common, labels map[string]string) map[string]string {
+	return lo.OmitByKeys(labels, lo.Keys(common))
 }
 
 func intentOf(v *view, node packing.Node) stored.Intent {
@@ -106,18 +143,9 @@ func devicesIn(lists ...corev1.ResourceList) []corev1.ResourceName {
 }
 
 func requestFor(v *view, node packing.Node, intent stored.Intent) cloudprovider.LaunchRequest {
-	pool := v.pools[node.Pool]
-	var taints []corev1.Taint
-	for _, taint := range slices.Concat(pool.Taints, pool.StartupTaints) {
-		taints = withTaint(taints, taint)
-	}
+	request := launchRequest(v.options.Owner, &v.pools[node.Pool].Pool, node, intent)
 	if v.options.HandOver {
-		taints = withTaint(taints, noSchedule(TaintHolding))
-	}
-	request := cloudprovider.LaunchRequest{
-		Owner: v.options.Owner, Key: cloudprovider.LaunchKey(strings.ToLower(rand.Text())),
-		Pool: node.Pool, NodeClass: node.NodeClass, Alternatives: node.Alternatives,
-		Labels: poolLabels(v, node.Pool), Taints: taints, Devices: intent.Devices, Notes: intent.Notes(),
+		request.Taints = withTaint(request.Taints, noSchedule(TaintHolding))
 	}
 	if v.options.Packing.Spread.MinNodes >= 2 {
 		request.PreferredZone = node.Alternatives[0].Offerings[0].Zone // The plan has balanced the zones.

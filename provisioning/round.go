@@ -3,6 +3,7 @@ package provisioning
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
@@ -27,6 +28,8 @@ type round struct {
 	cache   *packing.Cache
 	waiting *waitlist
 	out     *report
+	// latestPlan is the last one after any fallback, or nil.
+	latestPlan *packing.Plan
 }
 
 // observe runs the steps that only read the cloud.
@@ -50,6 +53,7 @@ func (r *round) observe(ctx context.Context, interruptions []cloudprovider.Inter
 	r.dispatch(surplus(v, r.tracker))
 	r.dispatch(r.ration.unused(v, r.assignments.wanted))
 	r.terminator.review(v, out, r.tracker)
+	r.seatBookings(ctx)
 	r.recoverPlan(ctx)
 	leaving := r.tracker.leaving()
 	r.assignments.follow(v, leaving)
@@ -67,6 +71,7 @@ func (r *round) act(ctx context.Context, buy func(*round)) {
 	r.releaseOverdueGangs()
 	r.ration.report(v, out)
 	r.handOverPods(ctx)
+	r.answerRequests(ctx)
 	r.advanceRetirements(ctx)
 	r.scaleDown(ctx)
 	consolidated := r.terminator.drain(v, out, r.tracker)
@@ -75,6 +80,15 @@ func (r *round) act(ctx context.Context, buy func(*round)) {
 	r.terminator.propose(v, out, r.tracker)
 	r.updateNodes()
 	r.scheduleNext()
+	out.result.Skipped, out.result.Unschedulable = realPods(v, out.result.Skipped), realPods(v, out.result.Unschedulable)
+}
+
+// realPods leaves out the stand-ins, which their requests' conditions speak for.
+func realPods(v *view, list []packing.LeftOut) []packing.LeftOut {
+	if len(v.standIns) == 0 {
+		return list
+	}
+	return slices.DeleteFunc(slices.Clone(list), func(left packing.LeftOut) bool { return v.standIn(left.Pod) })
 }
 
 // finding is news of a machine, from one part to those that act on it.
@@ -157,7 +171,9 @@ func (r *report) wakeAt(at clock.Instant) {
 }
 
 func (r *report) emit(event Event) {
-	event.Time = r.view.Time()
+	if event.Time = r.view.Time(); len(r.view.standIns) > 0 {
+		event.Pods = slices.DeleteFunc(slices.Clone(event.Pods), r.view.standIn)
+	}
 	r.publish(event)
 }
 

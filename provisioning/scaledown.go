@@ -196,9 +196,11 @@ func (r *round) scaleDownInput() packing.ScaleDownInput {
 	input.Input.Templates, input.Input.Growth = v.templates, r.outlook.growth(v)
 	input.Options.MergeInSteps = !r.scaler.mergers.Active(v.Now)
 	input.Input.NodeRequests, _ = lackingNodes(v, r.out, r.tracker)
+	booked := r.bookings.vetoes(r.assignments)
 	for _, m := range r.tracker.all() {
 		if m.node != nil {
 			facts := r.scaler.facts(v, m, r.terminator.kept[m])
+			facts.Veto = cmp.Or(facts.Veto, booked[m])
 			r.rotation.describe(v, m, &facts)
 			r.outlook.describe(v, m, &facts)
 			input.Facts[m.node.Name] = facts

@@ -27,7 +27,7 @@ import (
 const maxHeadroom = 1_000_000
 
 // view is a round's snapshot, indexed and without the entries that would stall the
-// rest. Every part may read it, and none changes it.
+// rest. Every part may read it, and only the round changes it.
 type view struct {
 	clock.Clock
 	options *Options
@@ -42,6 +42,10 @@ type view struct {
 	// gangs has the valid declarations, and groups tells the gang of any pod.
 	gangs  []packing.Gang
 	groups *podgroup.Directory
+	// standIns has the pods of ProvisioningRequests, which are in the index. Those that are true are pending.
+	standIns map[podindex.ID]bool
+	// consumers has the pending pods that those requests were made for.
+	consumers map[*corev1.Pod]bool
 	// blind is true with no pods, no nodes or no pools. That may be true, but is what
 	// a cache that has not filled looks like too.
 	blind bool
@@ -68,12 +72,19 @@ type pool struct {
 
 const disputedPool = "the pool is listed twice, with different settings"
 
+func (v *view) index(pods, standIns []*corev1.Pod, out *report) {
+	if len(standIns) > 0 {
+		pods = slices.Concat(pods, standIns)
+	}
+	if twice := v.pods.Update(pods); len(twice) > 0 {
+		out.fail("snapshot", fmt.Errorf("pod %s is listed twice, and only its latest entry counts (%d such)", twice[0], len(twice)))
+	}
+}
+
+// read takes in the rest of a snapshot whose pods have been indexed.
 func (v *view) read(snapshot Snapshot, out *report) {
 	leaveOut := func(format string, args ...any) { out.fail("snapshot", fmt.Errorf(format, args...)) }
 	c := snapshot.Cluster
-	if twice := v.pods.Update(c.Pods); len(twice) > 0 {
-		leaveOut("pod %s is listed twice, and only its latest entry counts (%d such)", twice[0], len(twice))
-	}
 	err := errors.Join(
 		dropNil("Nodes", &c.Nodes), dropNil("DaemonSets", &c.DaemonSets), dropNil("Namespaces", &c.Namespaces),
 		dropNil("PersistentVolumes", &c.PersistentVolumes), dropNil("PersistentVolumeClaims", &c.PersistentVolumeClaims),
@@ -93,7 +104,7 @@ func (v *view) read(snapshot Snapshot, out *report) {
 	v.readPools(snapshot.Pools, leaveOut)
 	v.readTemplates(snapshot.Templates, leaveOut)
 	v.requests, v.refused = readRequests(snapshot.Ensure, v)
-	v.blind = !snapshot.EmptyConfirmed && (len(v.pods.All()) == 0 || len(c.Nodes) == 0 || len(v.pools) == 0)
+	v.blind = !snapshot.EmptyConfirmed && (v.podless() || len(c.Nodes) == 0 || len(v.pools) == 0)
 }
 
 func dropNil[T any](field string, objects *[]*T) error {
@@ -108,14 +119,14 @@ func dropNil[T any](field string, objects *[]*T) error {
 func (v *view) readPods() {
 	unserved := map[*corev1.Pod]bool{}
 	for _, pod := range v.pods.Unbound() {
-		if v.serves(pod) {
+		if planned, standIn := v.standIns[podindex.IDOf(pod)]; planned || v.consumers[pod] || !standIn && v.serves(pod) {
 			v.pending = append(v.pending, pod)
 		} else {
 			unserved[pod] = true
 		}
 	}
 	// A gang's scheduler may mark only the pod that it failed at, and leaves those with a gate alone.
-	if fellows := slices.DeleteFunc(v.fellows(lo.Keys(unserved), v.pending), func(pod *corev1.Pod) bool { return !v.mayServe(pod) }); len(fellows) > 0 {
+	if fellows := slices.DeleteFunc(v.fellows(lo.Keys(unserved), v.pending), func(pod *corev1.Pod) bool { return !v.mayServe(pod) || v.standIn(pod) }); len(fellows) > 0 {
 		for _, pod := range fellows {
 			delete(unserved, pod)
 		}
@@ -125,7 +136,20 @@ func (v *view) readPods() {
 }
 
 // podless reports whether the snapshot has no real pods.
-func (v *view) podless() bool { return len(v.pods.All()) == 0 }
+func (v *view) podless() bool { return len(v.pods.All()) == len(v.standIns) }
+
+func (v *view) standIn(pod *corev1.Pod) bool {
+	return pod != nil && lo.HasKey(v.standIns, podindex.IDOf(pod))
+}
+
+// addStandIns makes stand-ins pending for the rest of the round in which they have found room.
+func (v *view) addStandIns(pods []*corev1.Pod) {
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return v.standIns[podindex.IDOf(pod)] })
+	for _, pod := range pods {
+		v.standIns[podindex.IDOf(pod)] = true
+	}
+	v.pending, v.cluster.Pods = slices.Concat(v.pending, pods), slices.Concat(v.cluster.Pods, pods)
+}
 
 // without never changes the list, and copies it only if it must.
 func without[V any](pods []*corev1.Pod, dropped map[*corev1.Pod]V) []*corev1.Pod {

@@ -37,6 +37,8 @@ type Index struct {
 	byName     map[types.NamespacedName]*corev1.Pod
 	byNode     map[string]*residents
 	unbound    map[*corev1.Pod]bool
+	// byRequest has the pods that consume each ProvisioningRequest.
+	byRequest map[types.NamespacedName]map[*corev1.Pod]bool
 }
 
 type entry struct {
@@ -44,9 +46,21 @@ type entry struct {
 	listed int
 	name   types.NamespacedName
 	node   string
+	// request is the name of the ProvisioningRequest that it consumes, or empty.
+	request string
 	// share is the pod's part of its node's digest.
 	share uint64
 }
+
+func (e entry) requestKey() types.NamespacedName {
+	return types.NamespacedName{Namespace: e.name.Namespace, Name: e.request}
+}
+
+// The annotations by which a pod names its ProvisioningRequest.
+const (
+	consumes    = "autoscaling.x-k8s.io/consume-provisioning-request"
+	consumesOld = "cluster-autoscaler.kubernetes.io/consume-provisioning-request"
+)
 
 type residents struct {
 	pods   []*corev1.Pod
@@ -72,7 +86,7 @@ func (x *Index) Update(pods []*corev1.Pod) (twice []types.NamespacedName) {
 func (x *Index) reset() {
 	*x = Index{
 		seed: x.seed, entries: map[*corev1.Pod]entry{}, byName: map[types.NamespacedName]*corev1.Pod{},
-		byNode: map[string]*residents{}, unbound: map[*corev1.Pod]bool{},
+		byNode: map[string]*residents{}, unbound: map[*corev1.Pod]bool{}, byRequest: map[types.NamespacedName]map[*corev1.Pod]bool{},
 	}
 }
 
@@ -122,6 +136,12 @@ func (x *Index) add(pod *corev1.Pod) bool {
 		}
 		on.pods, on.digest = append(on.pods, pod), on.digest+e.share
 	}
+	if e.request = cmp.Or(pod.Annotations[consumes], pod.Annotations[consumesOld]); e.request != "" {
+		if x.byRequest[e.requestKey()] == nil {
+			x.byRequest[e.requestKey()] = map[*corev1.Pod]bool{}
+		}
+		x.byRequest[e.requestKey()][pod] = true
+	}
 	x.entries[pod], x.byName[e.name] = e, pod
 	return true
 }
@@ -135,6 +155,11 @@ func (x *Index) release(pod *corev1.Pod) {
 	delete(x.entries, pod)
 	delete(x.byName, e.name)
 	delete(x.unbound, pod)
+	if e.request != "" {
+		if delete(x.byRequest[e.requestKey()], pod); len(x.byRequest[e.requestKey()]) == 0 {
+			delete(x.byRequest, e.requestKey())
+		}
+	}
 	if on := x.byNode[e.node]; on != nil {
 		at := slices.Index(on.pods, pod)
 		if on.pods, on.digest = slices.Delete(on.pods, at, at+1), on.digest-e.share; len(on.pods) == 0 {
@@ -182,6 +207,11 @@ func (x *Index) Get(id ID) *corev1.Pod {
 
 // Unbound returns the pods that have no node, by name.
 func (x *Index) Unbound() []*corev1.Pod { return slices.SortedFunc(maps.Keys(x.unbound), Compare) }
+
+// Consumers returns the pods that consume a ProvisioningRequest, by name.
+func (x *Index) Consumers(request types.NamespacedName) []*corev1.Pod {
+	return slices.SortedFunc(maps.Keys(x.byRequest[request]), Compare)
+}
 
 // On returns a node's pods, by name, in a new slice.
 func (x *Index) On(node string) []*corev1.Pod {
