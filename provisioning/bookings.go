@@ -110,15 +110,19 @@ func (bs *bookings) follow(v *view, assigned *assignments, list *waitlist) (plan
 	return planned, consumers
 }
 
-// gangs makes each launch all or nothing. The other requests are declared too, as gangs of one,
-// so that their stand-ins join no gang that their templates name.
+// gangs makes each launch all or nothing: a MinCount of zero means all the pods. The other requests
+// are declared too, with a MinCount of one, so that their stand-ins join no gang that their templates name.
 func (bs *bookings) gangs() (gangs []packing.Gang) {
 	for _, b := range bs.list {
 		if len(b.lacking) > 0 {
-			gangs = append(gangs, packing.Gang{
-				Namespace: b.Namespace, Name: "ProvisioningRequest/" + b.Name, MinCount: lo.Ternary(b.buying(), len(b.lacking), 1),
+			gang := packing.Gang{
+				Namespace: b.Namespace, Name: "ProvisioningRequest/" + b.Name, MinCount: 1,
 				Selector: &metav1.LabelSelector{MatchLabels: map[string]string{labelStandIn: standInKey(&b.ProvisioningRequest)}},
-			})
+			}
+			if b.buying() {
+				gang.MinCount, gang.TopologyKey = 0, b.standIns.topologyKey()
+			}
+			gangs = append(gangs, gang)
 		}
 	}
 	return gangs

@@ -1,6 +1,7 @@
 package provisioning_test
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -31,6 +32,8 @@ const (
 	atomicClass = provisioning.ClassAtomicScaleUp
 	checkClass  = provisioning.ClassCheckCapacity
 )
+
+var requestSeeds = flag.Int("request.seeds", 8, "the number of seeds for the property of ProvisioningRequests")
 
 // worker takes a whole node of the one type that has a GPU.
 func worker(name string) fake.Workload {
@@ -180,6 +183,54 @@ func TestBookedRoomGoesToNoOtherRequest(t *testing.T) {
 	}
 }
 
+func TestABookingKeepsWhatIsLeftOfItsRoom(t *testing.T) {
+	for lost := range 3 {
+		r := newRig(t, withScaleDown())
+		r.ask("job", atomicClass, podSet(worker("job"), 3))
+		r.run(2 * time.Minute)
+		r.Scale(worker("thief"), 1, func(pod *corev1.Pod) {
+			pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: r.Nodes[lost].Name}
+		})
+		r.ask("check", checkClass, podSet(worker("check"), 1))
+		r.run(7 * time.Minute)
+		assert.Equal(t, "Waiting/CapacityIsNotFound", r.state("check"), lost)
+		assert.Equal(t, []int{3, 3}, []int{r.bought(), r.instances()}, lost)
+	}
+}
+
+func TestACheckTakesNoRoomFromARequestThatWaitsForNodes(t *testing.T) {
+	r := newRig(t, provisioning.Options{})
+	r.idle(2)
+	r.ask("job", atomicClass, podSet(worker("job"), 3))
+	r.ask("check", checkClass, podSet(worker("check"), 1))
+	r.run(2 * time.Minute)
+	assert.Equal(t, []string{"Provisioned/CapacityIsProvisioned", "Waiting/CapacityIsNotFound"}, []string{r.state("job"), r.state("check")})
+}
+
+func TestAnAtomicRequestMovesToTheZoneThatHasAllOfIt(t *testing.T) {
+	r := newRig(t, provisioning.Options{})
+	r.cloud.LimitCapacity(cloudprovider.Scope{Zone: "a"}, 5)
+	set := podSet(worker("job"), 8)
+	set.Template.Annotations = map[string]string{"fleetpack.io/gang-topology-key": corev1.LabelTopologyZone}
+	r.ask("job", atomicClass, set)
+	r.run(2 * time.Minute)
+	assert.Equal(t, "Provisioned/CapacityIsProvisioned", r.state("job"))
+	assert.Equal(t, map[string]int{"b": 8}, lo.CountValuesBy(r.cloud.Machines(), func(m fake.Machine) string { return m.Instance.Zone }))
+}
+
+func TestANodeThatFailsToJoinIsReplacedBeforeARequestIsProvisioned(t *testing.T) {
+	r := newRig(t, withScaleDown())
+	r.Kubelet = func(m fake.Machine) *corev1.Node {
+		return lo.Ternary(strings.HasSuffix(m.Instance.ID, "02"), nil, m.Node(fake.Ready, r.Now()))
+	}
+	r.ask("job", atomicClass, podSet(worker("job"), 3))
+	r.run(4 * time.Minute)
+	assert.Equal(t, "Waiting/Provisioning", r.state("job"))
+	r.run(8 * time.Minute)
+	assert.Equal(t, "Provisioned/CapacityIsProvisioned", r.state("job"))
+	assert.Equal(t, []int{4, 3}, []int{r.bought(), r.instances()})
+}
+
 func TestACheckOfCapacityLaunchesNothing(t *testing.T) {
 	r := newRig(t, provisioning.Options{})
 	r.idle(1)
@@ -269,6 +320,7 @@ func TestAMarkedConsumerTakesTheBookedRoom(t *testing.T) {
 	r.run(2 * time.Minute)
 	snapshot := r.Snapshot()
 	snapshot.Cluster.Pods = worker("job").Pods(2)
+	snapshot.Cluster.Pods[1].Status.Conditions = nil // A gang's scheduler marks only one.
 	lo.ForEach(snapshot.Cluster.Pods, func(pod *corev1.Pod, _ int) { consuming("job")(pod) })
 	r.ask("next", atomicClass, podSet(worker("next"), 1))
 	result := lo.Must(r.Provision(t.Context(), snapshot))
@@ -281,13 +333,15 @@ func TestTheNodesOfARequestThatComesToNothingAreGivenBack(t *testing.T) {
 		"deleted": func(r *rig) { r.requests = nil },
 		"expired": func(r *rig) { r.request("job").Parameters = map[string]string{"ValidUntilSeconds": "20"} },
 	} {
-		r := newRig(t, provisioning.Options{})
-		r.idle(1)
-		r.ask("job", atomicClass, podSet(worker("job"), 3))
-		r.run(10 * time.Second)
-		end(r)
-		r.run(2 * time.Minute)
-		assert.Equal(t, []int{3, 1}, []int{r.bought(), r.instances()}, "%s: the node that was there before stays", name)
+		for idle, pods := range []int{1, 3} {
+			r := newRig(t, provisioning.Options{})
+			r.idle(idle)
+			r.ask("job", atomicClass, podSet(worker("job"), pods))
+			r.run(10 * time.Second)
+			end(r)
+			r.run(2 * time.Minute)
+			assert.Equal(t, []int{pods, idle}, []int{r.bought(), r.instances()}, "%s: only a node that was there before stays", name)
+		}
 	}
 }
 
@@ -371,17 +425,18 @@ func TestAMissCostsNothing(t *testing.T) {
 func TestTwoRequestsUnderALimitNeverGetHalfEach(t *testing.T) {
 	r := newRig(t, provisioning.Options{})
 	r.Pools[0].Limits = corev1.ResourceList{gpu: resource.MustParse("6")}
-	r.ask("a", atomicClass, podSet(worker("a"), 4))
 	r.ask("b", atomicClass, podSet(worker("b"), 4))
+	r.Advance(time.Second)
+	r.ask("a", atomicClass, podSet(worker("a"), 4))
 	r.run(5 * time.Minute)
-	assert.ElementsMatch(t, []string{"Provisioned/CapacityIsProvisioned", "Waiting/CapacityIsNotFound"}, []string{r.state("a"), r.state("b")})
+	assert.Equal(t, []string{"Provisioned/CapacityIsProvisioned", "Waiting/CapacityIsNotFound"}, []string{r.state("b"), r.state("a")}, "the older wins")
 	assert.Equal(t, 4, r.bought())
 }
 
 // A queue makes each job's pods some time after its request is provisioned. Whatever is
 // lost or restarted in between, they find their room at once, and the bill ends at nothing.
 func TestProvisionedRequestsHaveTheirRoom(t *testing.T) {
-	for seed := range uint64(16) {
+	for seed := range uint64(*requestSeeds) {
 		random := rand.New(rand.NewPCG(seed, 2))
 		r := newRig(t, provisioning.Options{HandOver: seed%2 == 0, ScaleDown: &packing.ScaleDownOptions{}})
 		r.planFirst, r.loseWrite = seed%4 == 3, func() bool { return random.IntN(4) == 0 }

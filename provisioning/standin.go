@@ -1,6 +1,7 @@
 package provisioning
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/fleetpack/fleetpack/internal/admission"
 	"github.com/fleetpack/fleetpack/internal/kube"
+	"github.com/fleetpack/fleetpack/internal/podgroup"
 )
 
 const (
@@ -68,6 +70,14 @@ func (s standIns) madeFor(sets []PodSet) bool {
 }
 
 func (s standIns) all() []*corev1.Pod { return slices.Concat(s.pods...) }
+
+// topologyKey returns the first that a template asks for, or "".
+func (s standIns) topologyKey() (key string) {
+	for _, set := range s.sets {
+		key = cmp.Or(key, set.Template.Annotations[podgroup.AnnotationTopologyKey])
+	}
+	return key
+}
 
 // without returns those that are left when each of the real pods has taken the place of
 // one. A pod does not say which set it is of, so it is taken for one of the nearest size.

@@ -89,6 +89,7 @@ var kinds = sync.OnceValue(func() map[string]kind {
 		"CapacityBuffer":        {"autoscaling.x-k8s.io/v1beta1", true, (*decoder).capacityBuffer},
 		"Workload":              {"scheduling.k8s.io/v1alpha1", true, (*decoder).podGroup},
 		"PodGroup":              {podGroupVersion, true, (*decoder).podGroup},
+		"ProvisioningRequest":   {"autoscaling.x-k8s.io/v1", true, (*decoder).provisioningRequest},
 	})
 })
 

@@ -46,7 +46,8 @@ type Set struct {
 	NodeClasses []amis.NodeClass
 	// Overrides holds the NodeOverlays, for [instancetypes.WithOverrides].
 	Overrides []instancetypes.Override
-	// Templates holds the headroom of each CapacityBuffer, named NAME-headroom.
+	// Templates holds the headroom of each CapacityBuffer, named NAME-headroom. In an
+	// estimate it also has the pod sets of each ProvisioningRequest that launches nodes, as a gang.
 	Templates []packing.PodTemplate
 	// Warnings lists what was not honoured. Show them to the user.
 	Warnings []Problem
@@ -188,7 +189,7 @@ func (l *loader) assemble() {
 	slices.SortStableFunc(l.objects, func(a, b *object) int { return a.compare(b.identity) })
 	l.nameTheNameless()
 	var workloads []*workload
-	var pools, overlays, buffers []*object
+	var pools, overlays, buffers, requests []*object
 	// sources holds what a Rollout or a buffer can take a template from.
 	sources := map[identity]*workload{}
 	for _, o := range l.objects {
@@ -203,6 +204,8 @@ func (l *loader) assemble() {
 			overlays = append(overlays, o)
 		case *capacityBuffer:
 			buffers = append(buffers, o)
+		case *provisioningRequest:
+			requests = append(requests, o)
 		case *controller:
 			workloads = append(workloads, l.workloadsOf(o)...)
 		case *corev1.PodTemplate:
@@ -228,4 +231,5 @@ func (l *loader) assemble() {
 	l.followRefs(workloads, sources)
 	l.addBuffers(buffers, sources)
 	l.expand(workloads)
+	l.addRequests(requests, sources)
 }

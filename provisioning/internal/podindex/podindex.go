@@ -56,12 +56,6 @@ func (e entry) requestKey() types.NamespacedName {
 	return types.NamespacedName{Namespace: e.name.Namespace, Name: e.request}
 }
 
-// The annotations by which a pod names its ProvisioningRequest.
-const (
-	consumes    = "autoscaling.x-k8s.io/consume-provisioning-request"
-	consumesOld = "cluster-autoscaler.kubernetes.io/consume-provisioning-request"
-)
-
 type residents struct {
 	pods   []*corev1.Pod
 	digest uint64
@@ -136,7 +130,7 @@ func (x *Index) add(pod *corev1.Pod) bool {
 		}
 		on.pods, on.digest = append(on.pods, pod), on.digest+e.share
 	}
-	if e.request = cmp.Or(pod.Annotations[consumes], pod.Annotations[consumesOld]); e.request != "" {
+	if e.request = kube.ConsumedRequest(pod); e.request != "" {
 		if x.byRequest[e.requestKey()] == nil {
 			x.byRequest[e.requestKey()] = map[*corev1.Pod]bool{}
 		}
