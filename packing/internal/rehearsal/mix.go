@@ -80,6 +80,22 @@ func Mixes(shapes []Shape, daemons, need Size, budget int64) []Mix {
 	return mixes
 }
 
+// Cover returns the cheapest like nodes that hold need beside their daemons, and their price.
+// It returns none if no shape would do.
+func Cover(shapes []Shape, daemons, need Size) (best Part, price int64) {
+	for _, shape := range shapes {
+		if !daemons.Plus(Size{1, 1, 1}).Within(shape.Size) {
+			continue
+		}
+		// Pods leave gaps, the more the smaller the node, so several must save a tenth.
+		count := max((need.Share(shape.Size.Minus(daemons))+Whole-1)/Whole, 1)
+		if total := shape.Price * count; count <= maxCount && (best.Count == 0 || total < price || int(count) < best.Count && total*9 < price*10) {
+			best, price = Part{shape.Size, int(count)}, total
+		}
+	}
+	return best, price
+}
+
 // Rates are the prices of a millicore and of a byte.
 type Rates struct{ cpu, memory float64 }
 

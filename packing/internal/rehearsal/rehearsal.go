@@ -110,6 +110,16 @@ func (d Drain) Stranded(hosts []Host) *Guest {
 	return nil
 }
 
+// MostStranded returns the pods that find no room, in the order that strands the most.
+func (d Drain) MostStranded(hosts []Host) (most []*Guest) {
+	for _, queue := range d.orders {
+		if left := play(hosts, queue); len(left) > len(most) {
+			most = left
+		}
+	}
+	return most
+}
+
 // Shortfalls returns, for each order, the total size of the pods that find no room.
 func (d Drain) Shortfalls(hosts []Host) []Size {
 	totals := make([]Size, len(d.orders))

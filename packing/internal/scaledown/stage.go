@@ -100,24 +100,35 @@ type model struct {
 
 // model returns the trial's dearest replacement, or else a new node like one that it removes.
 func (s *stage) model(t *trial) model {
-	n := t.nodes[0]
-	like := compile.Launching{Pool: n.pool.name, InstanceType: n.instanceType, Offering: *n.offering, Labels: n.Labels}
-	if len(t.Replacements) > 0 {
-		like = new(slices.MaxFunc(t.Replacements, func(a, b placement.Node) int { return cmp.Compare(a.Offering.Price, b.Offering.Price) })).Launching("")
+	if len(t.Replacements) == 0 {
+		return s.modelOf(t.nodes[0].again())
 	}
+	return s.modelOf(new(slices.MaxFunc(t.Replacements, func(a, b placement.Node) int { return cmp.Compare(a.Offering.Price, b.Offering.Price) })).Launching(""))
+}
+
+func (s *stage) modelOf(like compile.Launching) model {
 	node := s.problem.Cluster.Expect(&like)
 	return model{node, s.kindOf(node), like.Offering.CapacityType, rehearsal.SizeOf(&node.Requested)}
 }
 
+func (m model) hosts(part rehearsal.Part) []rehearsal.Host {
+	return slices.Repeat([]rehearsal.Host{{Kind: m.kind, Allocatable: part.Size, Used: m.daemons}}, part.Count)
+}
+
 func (m model) requests(mix rehearsal.Mix) (requests []compile.NodeRequest) {
 	for i, part := range mix.Parts {
-		if room := part.Size.Minus(m.daemons); part.Count > 0 {
-			requests = append(requests, compile.NodeRequest{
-				Name: strconv.Itoa(i), Pool: m.node.Pool.Name, Count: part.Count,
-				Requirements: instancetypes.Requirements{target.LabelIs(corev1.LabelArchStable, string(m.node.Type.Architecture()))},
-				Resources:    target.CommonResources().List(target.Vector{room.MilliCPU, room.Memory, 0}),
-			})
+		if part.Count > 0 {
+			requests = append(requests, m.request(strconv.Itoa(i), part))
 		}
 	}
 	return requests
+}
+
+func (m model) request(name string, part rehearsal.Part) compile.NodeRequest {
+	room := part.Size.Minus(m.daemons)
+	return compile.NodeRequest{
+		Name: name, Pool: m.node.Pool.Name, Count: part.Count,
+		Requirements: instancetypes.Requirements{target.LabelIs(corev1.LabelArchStable, string(m.node.Type.Architecture()))},
+		Resources:    target.CommonResources().List(target.Vector{room.MilliCPU, room.Memory, 0}),
+	}
 }

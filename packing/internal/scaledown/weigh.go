@@ -81,9 +81,17 @@ func (s *scales) rehearse(ctx context.Context, tight *trial, keepTight bool) (t 
 	if pod == nil {
 		return tight, plans, false, nil
 	}
-	if requests := s.roomier(tight, stage); requests != nil {
-		if t, err = s.trySaving(ctx, tight.nodes, requests...); err != nil {
+	roomier := func(ctx context.Context, tight *trial) (*trial, error) {
+		if requests := s.roomier(tight, stage); requests != nil {
+			return s.trySaving(ctx, tight.nodes, requests...)
+		}
+		return nil, nil
+	}
+	for _, remedy := range []func(context.Context, *trial) (*trial, error){roomier, s.withSpares} {
+		if t, err = remedy(ctx, tight); err != nil {
 			return nil, 0, false, err
+		} else if t == nil {
+			continue
 		}
 		if plans++; len(t.blockers) == 0 && newStage(s.world, t).stranded() == nil {
 			if lasting = false; s.objection(t.nodes, t.purchase(s.world.survey)) == nil {
@@ -159,7 +167,7 @@ func (s *scales) roomier(t *trial, stage *stage) []compile.NodeRequest {
 	for i := 0; i < len(mixes); i += 1 + len(mixes)/tries {
 		hosts = hosts[:existing]
 		for _, part := range mixes[i].Parts {
-			hosts = append(hosts, slices.Repeat([]rehearsal.Host{{Kind: model.kind, Allocatable: part.Size, Used: model.daemons}}, part.Count)...)
+			hosts = append(hosts, model.hosts(part)...)
 		}
 		if drain.Stranded(hosts) == nil {
 			return model.requests(mixes[i])
