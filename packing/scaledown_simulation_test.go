@@ -222,6 +222,37 @@ func TestScaleDownConverges(t *testing.T) {
 	}
 }
 
+// Some order of arrival strands a few pods of nearly any large set, since pods that could run anywhere take the room of choosy ones.
+func TestScaleDownConvergesInALargeMixedCluster(t *testing.T) {
+	t.Run("as planned", func(t *testing.T) { convergesWhenMixed(t, false, 1.15) })
+	t.Run("scheduled", func(t *testing.T) { convergesWhenMixed(t, true, 1.19) })
+}
+
+func convergesWhenMixed(t *testing.T, scheduled bool, most float64) {
+	e := newLiveEstate(t, 1, instancetypes.Requirement{Key: instancetypes.LabelFamily, Operator: instancetypes.In, Values: []string{"m5", "c6a", "m6a", "c6g", "m6g"}})
+	e.scheduled = scheduled
+	sold := e.sold("m5.4xlarge")
+	offering, _ := lo.Find(sold.Offerings, func(o instancetypes.Offering) bool { return o.CapacityType == instancetypes.OnDemand })
+	for _, node := range e.boot(&packing.Proposal{Replacements: slices.Repeat([]packing.Node{{InstanceType: sold, Offering: offering}}, 150)}) {
+		for range 22 {
+			service := e.random.Int64N(40)
+			workload := fake.Workload{Name: fmt.Sprint("service", service), MilliCPU: 100 + service*30, MemoryMiB: (100 + service*30) * (1 + service%4)}
+			if service%3 == 0 {
+				workload.NodeSelector = map[string]string{corev1.LabelArchStable: "amd64"}
+			}
+			e.pod(node.Name, workload)
+		}
+	}
+	before := e.bill()
+	e.Input.Now = e.Input.Now.Add(24 * time.Hour)
+	require.NotEmpty(t, e.decide(t).Proposals)
+	rounds := e.converge()
+	ratio := e.bill().Dollars() / e.freshCost().Dollars()
+	t.Logf("from %.3f to %.3f times a fresh plan in %d rounds; the scheduler stranded %d of %d pods", before.Dollars()/e.freshCost().Dollars(), ratio, rounds, e.stranded, e.evictions)
+	assert.LessOrEqual(t, ratio, most)
+	assert.LessOrEqual(t, e.stranded, e.evictions/100)
+}
+
 // BenchmarkScaleDown decides over every instance type, for nodes that run 30 pods
 // each when they are full. The full ones must save so much that every trial fails,
 // which is the worst case.
