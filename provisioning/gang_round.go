@@ -56,7 +56,7 @@ func admitted(nodes []packing.Node, admits func(...packing.Node) bool) []packing
 	})
 }
 
-// releasePartialGangs gives back what a new plan has left of gangs' launches, and reports whether there was any.
+// releasePartialGangs gives back what a new plan has left of gangs' launches, and reports whether to plan again.
 func (r *round) releasePartialGangs(plan *packing.Plan) bool {
 	v := r.view
 	partial := len(v.gangs) > 0 && len(v.templates) > 0 && !r.plansHeadroom()
@@ -65,6 +65,10 @@ func (r *round) releasePartialGangs(plan *packing.Plan) bool {
 		partial = partial || passing && v.groups.Of(pod) != nil
 	}
 	findings := r.gangs.unwanted(v, r.tracker, r.assignments, plan, partial)
+	// One node that failed to join is too little to leave a domain for, once the others have.
+	if slices.ContainsFunc(findings, func(f finding) bool { return f.machine.awaitsGang(v) }) && r.joining.excuseAll(v) {
+		return true
+	}
 	for _, f := range findings {
 		// A shortage has rests of its own. Any other cause must not make us buy and give back for ever.
 		if f.machine.progress < registered && len(r.out.result.Failed) > 0 {
@@ -75,13 +79,12 @@ func (r *round) releasePartialGangs(plan *packing.Plan) bool {
 	return len(findings) > 0
 }
 
-func (r *round) releaseOverdueGangs() {
-	late, findings := r.gangs.overdue(r.view, r.out, r.assignments)
-	for _, name := range late {
+func (r *round) endDelays(d delays) {
+	for _, name := range d.gangs {
 		r.launcher.availability.gangs.rest(r.view, name)
 		r.out.wakeIn(soon)
 	}
-	r.dispatch(findings)
+	r.dispatch(lo.UniqBy(d.findings, func(f finding) *machine { return f.machine }))
 }
 
 // wholeGangs returns the nodes of a caller's plan, but for those of the gangs that it has cut short.

@@ -230,6 +230,31 @@ func TestAGangWhoseNodesNeverAllJoinIsGivenBack(t *testing.T) {
 	assert.Zero(t, w.evictions)
 }
 
+func TestATypeWithNoLikeToGoBy(t *testing.T) {
+	for name, test := range map[string]struct {
+		slow            string
+		delay           time.Duration
+		pending, bought int
+	}{
+		"slow workers get their full time":       {"graphics", 14 * time.Minute, 0, 5},
+		"the launcher does not outwait them":     {"graphics", time.Hour, 5, 5},
+		"a launcher that is late is bought anew": {"large", time.Hour, 0, 6},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, provisioning.Options{HandOver: true})
+			start := w.now
+			w.only(func(m fake.Machine) bool {
+				return m.Instance.InstanceType != test.slow || m.Instance.LaunchedAt.After(start) || w.now.Sub(start) >= test.delay
+			})
+			w.addJob("train", 4, corev1.LabelTopologyZone, true)
+			w.run(15*time.Minute + 10*time.Second)
+			assert.Equal(t, test.pending, w.pending())
+			assert.Len(t, w.nodes, 5-test.pending)
+			assert.Equal(t, test.bought, w.bought())
+		})
+	}
+}
+
 func TestTheNodesOfADeletedGangAreGivenBackBeforeTheyOpen(t *testing.T) {
 	w := newWorld(t, provisioning.Options{})
 	w.addJob("train", 4, "", false)

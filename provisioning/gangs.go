@@ -1,21 +1,16 @@
 package provisioning
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning/internal/clock"
 	"github.com/fleetpack/fleetpack/provisioning/internal/podindex"
 )
-
-// stragglerShare is the part of the join timeout that a gang's node may lag behind its like.
-const stragglerShare = 3
 
 // gangs keeps the nodes that were bought for gangs from opening until they are all ready,
 // and gives back those that no whole gang wants. The instances say that they are a gang's,
@@ -57,7 +52,7 @@ func (g *gangs) assemblies(v *view, assigned *assignments) []assembly {
 			if at.name() == "" {
 				continue
 			}
-			if m == nil || !m.booting(v) || m.usable(v) && m.lacks(v, pods) == "" && v.Elapsed(m.inheritedAt, overlap) {
+			if m == nil || m.progress == open || m.usable(v) && m.lacks(v, pods) == "" && v.Elapsed(m.inheritedAt, overlap) {
 				ready += len(pods)
 			}
 			if m != nil {
@@ -70,38 +65,15 @@ func (g *gangs) assemblies(v *view, assigned *assignments) []assembly {
 	})
 }
 
-// stragglers returns the machines that have joined and, to be replaced, those that lag far
-// behind their like. The whole gang is paid for while one waits out its own timeout.
-func (g *gangs) stragglers(v *view, out *report, fleet *tracker, assigned *assignments) (findings []finding) {
+// joined returns the machines that have become ready since the last round, though they do not open yet.
+func (g *gangs) joined(v *view, fleet *tracker) (findings []finding) {
 	maps.DeleteFunc(g.joinedAt, func(m *machine, _ clock.Instant) bool { return !m.awaitsGang(v) })
 	for _, m := range fleet.all() {
 		if g.joinedAt[m] == 0 && m.awaitsGang(v) {
 			g.joinedAt[m], findings = v.Now, append(findings, finding{machine: m, joined: true})
 		}
 	}
-	if len(g.joinedAt) == 0 {
-		return findings
-	}
-	for _, a := range g.assemblies(v, assigned) {
-		slowest := map[string]clock.Instant{}
-		for _, m := range a.machines {
-			if g.joinedAt[m] != 0 {
-				slowest[m.typeName()] = max(slowest[m.typeName()], g.joinedAt[m]-m.bornAt)
-			}
-		}
-		for _, m := range a.machines {
-			took, compared := slowest[m.typeName()]
-			if !compared || g.joinedAt[m] != 0 || !m.assembling(v) || m.instance == nil || !m.booting(v) {
-				continue
-			}
-			deadline := (max(m.bornAt, m.shiftedAt) + took).Add(v.options.JoinTimeout / stragglerShare)
-			if out.wakeAt(deadline); v.Now >= deadline {
-				const lag = "the other nodes of its gang have long been ready"
-				findings = append(findings, finding{machine: m, reason: DisruptionNeverJoined, cause: lag, failure: "the instance has not joined, and " + lag})
-			}
-		}
-	}
-	return lo.UniqBy(findings, func(f finding) *machine { return f.machine })
+	return findings
 }
 
 // unwanted takes in a new plan, and returns the machines of the gangs that it places elsewhere or not at all.
@@ -127,43 +99,6 @@ func (g *gangs) unwanted(v *view, fleet *tracker, assigned *assignments, plan *p
 		}
 	}
 	return findings
-}
-
-// overdue returns the gangs that have had nodes ready for a join timeout and still cannot start, and their machines.
-func (g *gangs) overdue(v *view, out *report, assigned *assignments) (late []types.NamespacedName, findings []finding) {
-	for _, a := range g.assemblies(v, assigned) {
-		machines := slices.DeleteFunc(a.machines, func(m *machine) bool { return !m.assembling(v) || m.instance == nil })
-		deadline := assemblyDeadline(v, machines)
-		if out.wakeAt(deadline); a.ready || deadline == 0 || v.Now < deadline {
-			continue
-		}
-		late = append(late, a.Name)
-		for _, m := range machines {
-			findings = append(findings, finding{machine: m, reason: DisruptionPartialGang, cause: "the nodes of gang " + a.Name.String() + " did not all join in time"})
-		}
-	}
-	return late, lo.UniqBy(findings, func(f finding) *machine { return f.machine })
-}
-
-// assemblyDeadline leaves the first launch its own time, and the first replacement some. It is zero until a node is ready.
-func assemblyDeadline(v *view, machines []*machine) clock.Instant {
-	var readyAt, replacedAt, deadline clock.Instant
-	for _, m := range machines {
-		if m.awaitsGang(v) {
-			readyAt = min(cmp.Or(readyAt, m.registeredAt), m.registeredAt)
-		}
-	}
-	if readyAt == 0 {
-		return 0
-	}
-	for _, m := range machines {
-		if m.bornAt > readyAt {
-			replacedAt = min(cmp.Or(replacedAt, m.bornAt), m.bornAt)
-		} else if !m.awaitsGang(v) {
-			deadline = max(deadline, m.joinDeadline(v))
-		}
-	}
-	return max(deadline, readyAt.Add(v.options.JoinTimeout), replacedAt.Add(v.options.JoinTimeout/stragglerShare))
 }
 
 // restraint is what must wait for the rest of a gang: pods to be bound, and machines to be opened.

@@ -107,6 +107,14 @@ func (j joining) relent(v *view, plan *packing.Plan) (found bool) {
 	return found
 }
 
+// excuseAll opens all that is avoided on thin evidence, and reports whether there was any.
+func (j joining) excuseAll(v *view) (found bool) {
+	for _, pool := range v.poolList {
+		found = j.record.Excuse(v.Now, pool.Name) || found
+	}
+	return found
+}
+
 // gate returns a function that is asked, for one set of nodes after another, whether
 // they may be launched. Only the first set that may land in a conclusive suspect can.
 func (j joining) gate() func(nodes ...packing.Node) bool {
