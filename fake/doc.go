@@ -20,5 +20,6 @@
 //   - It has no images, subnets or roles, so it ignores a node class's selectors,
 //     and its launch templates exist nowhere.
 //
-// To test with the real AWS provider and SDK, use package fakeaws.
+// Package fakecluster boots the instances and schedules pods on them. To test with the
+// real AWS provider and SDK, use package fakeaws.
 package fake

@@ -45,11 +45,14 @@ func (c *Cluster) Scale(workload fake.Workload, replicas int, edits ...func(*cor
 	for _, edit := range edits {
 		edit(like)
 	}
+	if owner := metav1.GetControllerOfNoCopy(like); owner != nil {
+		key = types.NamespacedName{Namespace: scheduler.Namespace(like), Name: owner.Name}
+	}
 	c.addClaimTemplate(workload.ResourceClaimTemplate())
 	var own []int
 	taken := map[string]bool{}
 	for i, pod := range c.Pods {
-		if owner := metav1.GetControllerOfNoCopy(pod); scheduler.Namespace(pod) == key.Namespace && owner != nil && owner.Name == key.Name {
+		if owner := metav1.GetControllerOfNoCopy(pod); scheduler.Namespace(pod) == key.Namespace && owner != nil && owner.Name == key.Name && owner.Kind != kindDaemonSet {
 			if taken[pod.Name] = true; c.wanted(pod) {
 				own = append(own, i)
 			}

@@ -40,7 +40,7 @@ const (
 )
 
 // Run plays the cluster and its Operator for so long. A round comes at once, a second
-// after each change, and when Result.Next asks for one.
+// after each change, when Result.Next asks for one, and at least each minute.
 //
 // An Operator's errors are expected under faults, so only that of the last round is
 // returned. Any other error, such as a binding that does not fit, ends the run.

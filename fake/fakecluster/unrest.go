@@ -18,9 +18,9 @@ const shown = 3
 func (r *run) unsettled(took, still time.Duration) error {
 	lines := r.unrest()
 	if still < restFor {
-		lines = append(lines, fmt.Sprintf("it keeps changing: %s did %s ago", r.change, still))
+		lines = append(lines, fmt.Sprintf("it keeps changing: %s changed %s ago", r.change, still))
 	}
-	err := fmt.Errorf("fake cluster: %w in %s%s", ErrUnsettled, took, strings.Join(slices.Insert(lines, 0, ""), "\n  "))
+	err := fmt.Errorf("fake cluster: %w in %s%s", ErrUnsettled, took.Truncate(time.Minute), strings.Join(slices.Insert(lines, 0, ""), "\n  "))
 	if r.err != nil {
 		return fmt.Errorf("%w\n  the last round failed: %w", err, r.err)
 	}

@@ -171,7 +171,9 @@ func (s *Scheduler) Explain(object *corev1.Pod) string {
 		counts[filter(h)]++
 	}
 	parts := []string{fmt.Sprintf("%d of %d nodes would take it", counts[""], len(s.hosts))}
-	delete(counts, "")
+	if delete(counts, ""); len(s.hosts) == 0 {
+		parts[0] = "there is no node"
+	}
 	for _, refusal := range slices.Sorted(maps.Keys(counts)) {
 		parts = append(parts, fmt.Sprintf("%d with %s", counts[refusal], refusal))
 	}
