@@ -41,6 +41,7 @@ func (f *fleet) observe(status *provisioning.Status) {
 	for i := range status.Machines {
 		f.observeMachine(&status.Machines[i])
 	}
+	f.observeBill(status)
 	for _, avoided := range status.Avoided {
 		f.avoidance.WithLabelValues(label(avoided.Pool), label(avoided.Code)).Inc()
 	}
@@ -66,9 +67,24 @@ func (f *fleet) observePool(pool *provisioning.PoolStatus) {
 	if faulty := f.faulty.WithLabelValues(name); pool.Fault != "" {
 		faulty.Set(1)
 	}
+}
+
+// observeBill adds whole prices, so that it agrees with the Status to the last digit.
+func (f *fleet) observeBill(status *provisioning.Status) {
+	type part struct{ pool, capacityType string }
+	bill := map[part]instancetypes.Price{}
 	// An idle pool costs zero. With no series, an average over time would leave those hours out.
-	for _, capacityType := range capacityTypes {
-		f.bill.WithLabelValues(name, string(capacityType))
+	for _, pool := range status.Pools {
+		for _, capacityType := range capacityTypes {
+			bill[part{label(pool.Name), string(capacityType)}] = 0
+		}
+	}
+	for i := range status.Machines {
+		m := &status.Machines[i]
+		bill[part{label(m.Pool), label(m.CapacityType)}] += m.Cost.Price
+	}
+	for part, price := range bill {
+		f.bill.WithLabelValues(part.pool, part.capacityType).Set(price.Dollars())
 	}
 }
 
@@ -76,9 +92,8 @@ func (f *fleet) observeMachine(m *provisioning.MachineStatus) {
 	if m.Phase == provisioning.PhaseTerminated {
 		return
 	}
-	pool, capacityType := label(m.Pool), label(m.CapacityType)
-	f.nodes.WithLabelValues(pool, capacityType, string(m.Phase)).Inc()
-	f.bill.WithLabelValues(pool, capacityType).Add(m.Cost.Price.Dollars())
+	pool := label(m.Pool)
+	f.nodes.WithLabelValues(pool, label(m.CapacityType), string(m.Phase)).Inc()
 	if m.Cost.Estimated {
 		f.estimated.WithLabelValues(pool).Inc()
 	}

@@ -51,7 +51,7 @@ func TestAWorkloadFromPendingToGone(t *testing.T) {
 	assert.InDelta(t, 45, r.series("node_ready_seconds_sum")[0]/3, 2)
 	assert.InDelta(t, 50, r.series("pod_pending_seconds_sum")[0]/3, 2)
 	require.Positive(t, r.Bill())
-	r.is(r.Bill().Dollars(), "bill_dollars_per_hour pool=general capacity_type=spot")
+	assert.Equal(t, []float64{r.Bill().Dollars()}, r.series("bill_dollars_per_hour pool=general capacity_type=spot"))
 	r.is(0, "bill_dollars_per_hour capacity_type=on-demand")
 	r.is(3, "pool_usage resource=nodes")
 	r.is(1<<40, "pool_limit resource=memory")
