@@ -40,6 +40,8 @@ type scaler struct {
 	yielded bool
 	// moved has the controllers whose pods a consolidation has evicted.
 	moved map[types.UID]movedWorkload
+	// draining has the nodes that a consolidation was evicting pods from in the latest round.
+	draining map[string]bool
 	// settled has the machines whose pods are not moved to save money for now.
 	settled map[*machine]settlement
 	// mergers spaces those in steps, which cost money if their later steps fail.
@@ -65,7 +67,9 @@ func (s *scaler) noteEvictions(v *view, consolidated []*corev1.Pod) {
 	maps.DeleteFunc(s.moved, func(_ types.UID, w movedWorkload) bool {
 		return v.Elapsed(w.at, strandedWindow) && w.stranded.Lapsed(v.Now, strandedRests)
 	})
+	s.draining = map[string]bool{}
 	for _, pod := range consolidated {
+		s.draining[pod.Spec.NodeName] = true
 		if controller := kube.Controller(pod); controller != "" {
 			s.moved[controller] = movedWorkload{v.Now, s.moved[controller].stranded}
 		}
@@ -77,7 +81,7 @@ func (s *scaler) noteEvictions(v *view, consolidated []*corev1.Pod) {
 // one that went, and the same would happen again.
 func (s *scaler) keepIfStranded(v *view, p purchase) {
 	for _, pod := range p.planned.Pods {
-		if w := s.moved[kube.Controller(pod)]; pod.Spec.NodeName == "" && !v.Elapsed(w.at, strandedWindow) {
+		if w := s.moved[kube.Controller(pod)]; (pod.Spec.NodeName == "" || s.draining[pod.Spec.NodeName]) && !v.Elapsed(w.at, strandedWindow) {
 			w.stranded.Strike(v.Now, strandedRests)
 			s.moved[kube.Controller(pod)] = w
 			s.settled[p.machine] = settlement{max(s.settled[p.machine].until, w.stranded.Until), "it was launched for pods that a consolidation left without room"}
@@ -152,7 +156,7 @@ func (r *round) scaleDown(ctx context.Context) {
 		out.fail("decide on scale-down", err)
 		return
 	}
-	out.result.Kept, r.scaler.kept = decision.Kept, decision.Kept
+	out.result.Kept, r.scaler.kept = decision.Kept, slices.Clone(decision.Kept)
 	r.steering.follow(v, r.tracker, decision.Kept, r.outlook.arrivedAt)
 	proposals, admits := decision.Proposals, r.joining.gate()
 	if v.blind {
