@@ -53,7 +53,7 @@ func (r *round) bulletin() *bulletin {
 	v, result := r.view, &r.out.result
 	b := &bulletin{
 		time: v.Time(), errors: lo.Map(r.out.errs, func(err error, _ int) string { return err.Error() }),
-		kept: r.scaler.kept, unmet: result.Unmet, waiting: waitRecords(v, r.assignments, result),
+		kept: r.scaler.kept, unmet: slices.Clone(result.Unmet), waiting: waitRecords(v, r.assignments, result),
 		avoided: append(r.launcher.avoided(v), r.joining.avoided(v, r.tracker)...),
 	}
 	for _, p := range v.pools {
@@ -164,10 +164,8 @@ func waitRecords(v *view, assigned *assignments, result *Result) (records []wait
 			}
 		}
 	}
-	for _, list := range [][]packing.LeftOut{result.Skipped, result.Unschedulable} {
-		for i := range list {
-			reasons[podindex.IDOf(list[i].Pod)] = &list[i].Reason
-		}
+	for _, left := range slices.Concat(result.Skipped, result.Unschedulable) {
+		reasons[podindex.IDOf(left.Pod)] = &left.Reason
 	}
 	launching := &packing.Reason{Code: ReasonLaunching, Temporary: true, Message: "its node is on its way"}
 	scheduling := &packing.Reason{Code: ReasonScheduling, Temporary: true, Message: "a running node has room, and the scheduler has yet to use it"}

@@ -11,6 +11,9 @@
 //     Then acknowledge the notices.
 //  3. Come back at [Result.Next], or sooner when a pod or a node changes.
 //
+// [Provisioner.Status] says at any time what is running, what it costs and what waits.
+// A caller that wants no Provisioner can launch a planned node with [NewLaunchRequest].
+//
 // Every action is derived from the snapshot, so one that fails or is lost in a
 // crash is proposed again. A new Provisioner rebuilds its memory from the notes
 // on instances and from Node objects, and needs no database. Run one Provisioner

@@ -37,8 +37,11 @@ type LowerBound struct {
 
 // LowerBound works out the bound for a recent round, which [Provisioner.Status] then has
 // too. It plans all the pods afresh on the caller's goroutine, and neither waits for a
-// round nor holds one up. Call it as often as you like: a bound is kept until a round
-// comes 2 milliseconds for each pod later. It fails before the first round.
+// round nor holds one up. So it reads the objects and instance types of a round that is over,
+// which nobody may edit in place. It fails before the first round.
+//
+// Call it as often as you like. A bound is kept for 2 milliseconds for each pod of the
+// cluster, on the rounds' clock.
 func (p *Provisioner) LowerBound(ctx context.Context) (LowerBound, error) {
 	bound, err := p.bounds.get(ctx)
 	if err != nil {

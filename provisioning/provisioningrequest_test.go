@@ -270,6 +270,19 @@ func TestALongQueueOfChecksIsServedInOrder(t *testing.T) {
 	}
 }
 
+func TestRequestsBeyondTheLimitOnPodsQueue(t *testing.T) {
+	r := newRig(t, provisioning.Options{})
+	r.ask("small", checkClass, podSet(worker("small"), 1))
+	r.ask("vast", atomicClass, slices.Repeat([]provisioning.PodSet{podSet(worker("vast"), 10_000)}, 10)...)
+	r.run(time.Second)
+	assert.Equal(t, "Waiting/Queued", r.state("vast"))
+
+	r.requests = r.requests[1:]
+	r.request("vast").PodSets = []provisioning.PodSet{podSet(worker("vast"), 1)}
+	r.run(time.Minute)
+	assert.Equal(t, "Provisioned/CapacityIsProvisioned", r.state("vast"))
+}
+
 func TestConsumersAreNeverStranded(t *testing.T) {
 	for name, c := range map[string]struct {
 		arrange func(*rig)

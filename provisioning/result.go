@@ -37,7 +37,8 @@ type Snapshot struct {
 	// of a key that is left out stay. Other requirements need another key.
 	Ensure []packing.NodeRequest
 	// ProvisioningRequests ask for room for pods that are yet to be made. Pass all that
-	// exist, in every round, and carry out [Actions.UpdateRequests].
+	// exist, in every round, and carry out [Actions.UpdateRequests]. Plans list a stand-in for
+	// each such pod, with a colon in its name.
 	ProvisioningRequests []ProvisioningRequest
 	// Gangs declares gangs, beside those that the pods name themselves.
 	Gangs []packing.Gang

@@ -229,7 +229,9 @@ func TestStatusSaysWhyPodsWaitAndWhatIsAvoided(t *testing.T) {
 	result := w.provision()
 	waiting, _ := codes(w)
 	assert.Equal(t, []packing.ReasonCode{provisioning.ReasonScheduling, packing.ReasonTooSmall}, waiting)
-	assert.Equal(t, result.Unschedulable[0].Reason.String(), w.p.Status().Waiting[1].Message)
+	message := result.Unschedulable[0].Reason.String()
+	clear(result.Unschedulable)
+	assert.Equal(t, message, w.p.Status().Waiting[1].Message, "it shares no list with the result")
 }
 
 // stalledCloud holds each launch until the test lets it go.
