@@ -56,6 +56,7 @@ func (bs *bookings) receive(v *view, out *report, snapshot *Snapshot) (pods []*c
 		rank := func(b *booking) int { return lo.Ternary(b.holdsRoom(), 0, 1) }
 		return cmp.Or(rank(a)-rank(b), cmp.Compare(a.createdAt, b.createdAt), cmp.Compare(a.key().String(), b.key().String()))
 	})
+	bs.queueLargest()
 	rules := sync.OnceValue(func() *admission.Rules {
 		c := &snapshot.Cluster
 		rules := admission.NewRules(lo.Compact(c.LimitRanges), lo.Compact(c.RuntimeClasses), lo.Compact(c.PriorityClasses))
@@ -63,9 +64,6 @@ func (bs *bookings) receive(v *view, out *report, snapshot *Snapshot) (pods []*c
 		return rules
 	})
 	for _, b := range bs.list {
-		if b.open() && b.bookedAt == 0 && len(pods)+b.size() > maxStandIns {
-			b.verdict = notYet("Queued", fmt.Sprintf("earlier requests are served first, %d pods at a time", maxStandIns))
-		}
 		// A booking outlasts its templates.
 		if complete := !slices.ContainsFunc(b.PodSets, func(set PodSet) bool { return set.Template == nil }); b.open() && complete && !b.standIns.madeFor(b.PodSets) {
 			var err error
@@ -79,6 +77,21 @@ func (bs *bookings) receive(v *view, out *report, snapshot *Snapshot) (pods []*c
 		pods = append(pods, b.standIns.all()...)
 	}
 	return pods
+}
+
+// queueLargest keeps to maxStandIns. The smallest go first, or one vast request that
+// can never be met would hold up all the others.
+func (bs *bookings) queueLargest() {
+	served := lo.Filter(bs.list, func(b *booking, _ int) bool { return b.open() })
+	slices.SortStableFunc(served, func(a, b *booking) int {
+		return lo.Ternary(a.holdsRoom(), 0, a.size()) - lo.Ternary(b.holdsRoom(), 0, b.size())
+	})
+	total := 0
+	for _, b := range served {
+		if total += b.size(); total > maxStandIns && !b.holdsRoom() {
+			b.verdict = notYet("Queued", fmt.Sprintf("smaller requests are served first, %d pods at a time", maxStandIns))
+		}
+	}
 }
 
 // follow returns each stand-in, with whether it is to be planned for, and the real pods

@@ -272,12 +272,12 @@ func TestALongQueueOfChecksIsServedInOrder(t *testing.T) {
 
 func TestRequestsBeyondTheLimitOnPodsQueue(t *testing.T) {
 	r := newRig(t, provisioning.Options{})
-	r.ask("small", checkClass, podSet(worker("small"), 1))
 	r.ask("vast", atomicClass, slices.Repeat([]provisioning.PodSet{podSet(worker("vast"), 10_000)}, 10)...)
-	r.run(time.Second)
-	assert.Equal(t, "Waiting/Queued", r.state("vast"))
+	r.Advance(time.Second)
+	r.ask("small", atomicClass, podSet(worker("small"), 1))
+	r.run(time.Minute)
+	assert.Equal(t, []string{"Waiting/Queued", "Provisioned/CapacityIsProvisioned"}, []string{r.state("vast"), r.state("small")})
 
-	r.requests = r.requests[1:]
 	r.request("vast").PodSets = []provisioning.PodSet{podSet(worker("vast"), 1)}
 	r.run(time.Minute)
 	assert.Equal(t, "Provisioned/CapacityIsProvisioned", r.state("vast"))
