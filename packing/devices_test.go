@@ -429,3 +429,40 @@ func TestBadDeviceTemplatesAreErrors(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestOneNodeTeachesTheOtherTypesOfItsModel(t *testing.T) {
+	s := deviceScene(t)
+	device := &s.addDriverNode("n", "g4dn.xlarge").Spec.Devices[0]
+	device.Attributes["brand"], device.Attributes["a.io/root"] = resourcev1.DeviceAttribute{StringValue: new("Tesla")}, resourcev1.DeviceAttribute{IntValue: new(int64(1))}
+	s.claiming("a", 1, 4, withCEL("device.attributes['gpu.nvidia.com'].brand == 'Tesla'"))
+	s.claiming("b", 1, 4, withOne("a.io/root"))
+	plan := s.planUnchecked()
+	assert.Equal(t, []string{"a-0"}, each(plan, nodePods), "where a GPU sits is no trait of its model")
+
+	device.ConsumesCounters = []resourcev1.DeviceCounterConsumption{{CounterSet: "gpu-0"}}
+	plan = s.planUnchecked()
+	assert.Empty(t, plan.Nodes, "the pool's driver divides its GPUs")
+	assert.Equal(t, packing.ReasonUnsupported, plan.Unschedulable[0].Reason.Code)
+}
+
+func TestOneNodeThatLostAGPUSaysNothingOfItsType(t *testing.T) {
+	s := deviceScene(t)
+	s.claiming("a", 1, 4)
+	short := func(name string) {
+		slice := s.addDriverNode(name, "g4dn.12xlarge")
+		slice.Spec.Devices = slice.Spec.Devices[1:]
+	}
+	short("first")
+	assert.Len(t, s.planAll().Nodes, 1)
+	short("second")
+	assert.Equal(t, packing.ReasonDevice, s.onlyReason().Code)
+}
+
+func TestAGangThatClaimsDevicesIsPlacedWholeOrNotAtAll(t *testing.T) {
+	s := deviceScene(t, "g4dn.12xlarge")
+	s.claiming("train", 4, 2)
+	s.Gangs = []packing.Gang{{Name: "train", MinCount: 4, TopologyKey: zoneKey, Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "train"}}}}
+	assert.Len(t, s.planAll().Nodes, 2)
+	s.pool().Limits = resources("nodes", "1")
+	assert.Empty(t, s.plan().Nodes)
+}

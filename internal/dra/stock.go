@@ -46,9 +46,15 @@ func StockClasses() []*resourcev1.DeviceClass {
 // Stock is all that a type's devices depend on. The zero value has none.
 type Stock struct {
 	Driver string
-	// model is the GPU's name or, for Neuron, the instance type's.
-	model            string
-	count, memoryMiB int
+	Model  Model
+	Count  int
+}
+
+// Model is the same for devices that are alike.
+type Model struct {
+	// name is the GPU's or, for Neuron, the instance type's.
+	name      string
+	memoryMiB int
 }
 
 // StockOf reads the type's labels, since its resources may be set to count time slices.
@@ -61,12 +67,12 @@ func StockOf(t *instancetypes.InstanceType) Stock {
 	switch {
 	case !t.Accelerated || t.Labels[corev1.LabelOSStable] == string(instancetypes.Windows):
 	case t.Labels[instancetypes.LabelGPUManufacturer] == "nvidia":
-		s = Stock{NVIDIA, t.Labels[instancetypes.LabelGPUName], number(instancetypes.LabelGPUCount), number(instancetypes.LabelGPUMemory)}
+		s = Stock{NVIDIA, Model{t.Labels[instancetypes.LabelGPUName], number(instancetypes.LabelGPUMemory)}, number(instancetypes.LabelGPUCount)}
 	// The driver does not support the first Inferentia.
 	case t.Labels[instancetypes.LabelAcceleratorManufacturer] == "aws" && t.Labels[instancetypes.LabelAcceleratorName] != "inferentia":
-		s = Stock{Driver: Neuron, model: t.Name, count: number(instancetypes.LabelAcceleratorCount)}
+		s = Stock{Neuron, Model{name: t.Name}, number(instancetypes.LabelAcceleratorCount)}
 	}
-	if s.count < 1 || s.count > resourcev1.ResourceSliceMaxDevices {
+	if s.Count < 1 || s.Count > resourcev1.ResourceSliceMaxDevices {
 		return Stock{}
 	}
 	return s
@@ -74,7 +80,7 @@ func StockOf(t *instancetypes.InstanceType) Stock {
 
 // Devices returns what the driver will publish, as far as that can be known before the node runs.
 func (s Stock) Devices() []resourcev1.Device {
-	devices := make([]resourcev1.Device, s.count)
+	devices := make([]resourcev1.Device, s.Count)
 	for i := range devices {
 		if s.Driver == NVIDIA {
 			devices[i] = s.gpu(i)
@@ -83,6 +89,21 @@ func (s Stock) Devices() []resourcev1.Device {
 		}
 	}
 	return devices
+}
+
+// IsWhole reports whether some devices are a type's GPUs, with none divided.
+func (s Stock) IsWhole(devices []resourcev1.Device) bool {
+	return s.Driver == NVIDIA && len(devices) == s.Count && Attribute(NVIDIA, &devices[0], "type") == `"gpu"`
+}
+
+// CopyModel gives a GPU of the catalog what a real one shows of their model and their driver.
+func CopyModel(to, from *resourcev1.Device) {
+	for _, name := range []string{"productName", "brand", "architecture", "cudaComputeCapability", "driverVersion", "cudaDriverVersion"} {
+		if value, found := Lookup(NVIDIA, from.Attributes, name); found {
+			to.Attributes[resourcev1.QualifiedName(name)] = value
+		}
+	}
+	to.Capacity = from.Capacity
 }
 
 type attributes = map[resourcev1.QualifiedName]resourcev1.DeviceAttribute
@@ -101,7 +122,7 @@ func (s Stock) gpu(index int) resourcev1.Device {
 		device.Attributes["architecture"], device.Attributes["cudaComputeCapability"] = text(architecture), resourcev1.DeviceAttribute{VersionValue: &capability}
 	}
 	// The driver reports a little less than EC2 does, and too high a guess would buy a node that the pod cannot use.
-	memory := int64(s.memoryMiB) * 99 / 100
+	memory := int64(s.Model.memoryMiB) * 99 / 100
 	if architecture == "Turing" {
 		memory = memory * 15 / 16 // error correction takes the rest
 	}
@@ -112,8 +133,8 @@ func (s Stock) gpu(index int) resourcev1.Device {
 }
 
 func (s Stock) describeGPU() (product, architecture, capability string) {
-	size := strconv.Itoa(s.memoryMiB>>10) + "GB"
-	switch s.model {
+	size := strconv.Itoa(s.Model.memoryMiB>>10) + "GB"
+	switch s.Model.name {
 	case "v100":
 		return "Tesla V100-SXM2-" + size, "Volta", "7.0.0"
 	case "t4":
@@ -144,10 +165,10 @@ func (s Stock) describeGPU() (product, architecture, capability string) {
 
 func (s Stock) neuron(index int) resourcev1.Device {
 	device := resourcev1.Device{Name: "neuron-device-" + strconv.Itoa(index), Attributes: attributes{
-		"deviceId": {IntValue: new(int64(index))}, "instanceType": text(s.model), "resourceType": text("neuron_device"),
+		"deviceId": {IntValue: new(int64(index))}, "instanceType": text(s.Model.name), "resourceType": text("neuron_device"),
 	}}
 	// Only the full-size Trainium types have groups of connected devices. The real IDs are hashes.
-	if s.count == 16 {
+	if s.Count == 16 {
 		for _, size := range []int{1, 4, 8, 16} {
 			device.Attributes[resourcev1.QualifiedName("resource.aws.com/devicegroup"+strconv.Itoa(size)+"_id")] = text(strconv.Itoa(index / size))
 		}

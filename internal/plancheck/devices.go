@@ -123,7 +123,7 @@ func (s *snapshot) expectedDevices(host *Host, t *instancetypes.InstanceType) ma
 			plugged = plugged || dra.RivalDriver(name) == stock.Driver && amount.Sign() > 0 && s.now().Sub(node.CreationTimestamp.Time) > longestBoot
 		}
 	}
-	if stock.Driver != "" && expected[stock.Driver] == nil && (published || !plugged) {
+	if stock.Driver != "" && len(expected[stock.Driver]) < stock.Count && (published || !plugged) {
 		expected[stock.Driver] = stock.Devices()
 	}
 	for _, template := range slices.Backward(s.Options.DeviceTemplates) {

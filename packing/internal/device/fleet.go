@@ -46,25 +46,12 @@ type Fleet struct {
 	*Store
 	supply  *target.Supply
 	daemons []Daemon
-	// taught has the sheets that running nodes show, by driver.
-	taught map[poolType]map[string][]*sheet
-	// plugged is true if a pool hands out a stock driver's devices through the device plugin alone.
-	plugged map[poolDriver]bool
+	lessons lessons
 
 	// offered has each distinct inventory of a new node, and ofTypes the index of each of a pool's types into it.
 	offered []inventory
 	ofTypes map[*target.Pool][]int
 	ofHosts map[hostKey]inventory
-}
-
-type poolType struct {
-	pool *target.Pool
-	name string
-}
-
-type poolDriver struct {
-	pool   *target.Pool
-	driver string
 }
 
 type hostKey struct {
@@ -75,11 +62,10 @@ type hostKey struct {
 // NewFleet learns from the hosts.
 func NewFleet(store *Store, supply *target.Supply, daemons []Daemon, hosts []Host) *Fleet {
 	f := &Fleet{
-		Store: store, supply: supply, taught: map[poolType]map[string][]*sheet{}, plugged: map[poolDriver]bool{},
+		Store: store, supply: supply, lessons: store.learn(hosts),
 		ofTypes: map[*target.Pool][]int{}, ofHosts: map[hostKey]inventory{},
 	}
 	f.daemons = lo.Filter(daemons, func(d Daemon, _ int) bool { return len(f.takenBy(Pod{d.Object, &d.Requests}, "", nil)) > 0 })
-	f.learn(hosts)
 	numbers := map[string]int{}
 	for _, pool := range supply.Pools {
 		if pool.Listing == nil {
@@ -92,44 +78,11 @@ func NewFleet(store *Store, supply *target.Supply, daemons []Daemon, hosts []Hos
 	return f
 }
 
-// learn takes each driver's sheets from the node that has most devices, since another may have lost one, and then from the newest.
-func (f *Fleet) learn(hosts []Host) {
-	hosts = lo.Filter(hosts, func(h Host, _ int) bool { return h.Object != nil && h.Pool != nil && h.Type != nil })
-	slices.SortStableFunc(hosts, func(a, b Host) int { return b.Object.CreationTimestamp.Compare(a.Object.CreationTimestamp.Time) })
-	size := func(sheets []*sheet) int { return lo.SumBy(sheets, func(s *sheet) int { return len(s.devices) }) }
-	for _, h := range hosts {
-		published, key := f.On(h.Name), poolType{h.Pool, h.Type.Name}
-		for driver, own := range lo.GroupBy(published.Slices, func(s *resourcev1.ResourceSlice) string { return s.Spec.Driver }) {
-			f.plugged[poolDriver{h.Pool, driver}] = false
-			if sheets := f.sheetsOf(own); published.Has(driver) && size(sheets) > size(f.taught[key][driver]) {
-				f.taught[key] = lo.Assign(f.taught[key], map[string][]*sheet{driver: lo.Map(sheets, func(s *sheet, _ int) *sheet { return s.taught() })})
-			}
-		}
-		if key := (poolDriver{h.Pool, pluggedDriver(h.Object)}); key.driver != "" && !h.Booting && !lo.HasKey(f.plugged, key) {
-			f.plugged[key] = true
-		}
-	}
-}
-
-// pluggedDriver returns the stock driver whose rival device plugin runs on a node, or "".
-func pluggedDriver(node *corev1.Node) (driver string) {
-	for name, amount := range node.Status.Allocatable {
-		if amount.Sign() > 0 {
-			driver = max(driver, dra.RivalDriver(name))
-		}
-	}
-	return driver
-}
-
-func (f *Fleet) sheetsOf(published []*resourcev1.ResourceSlice) []*sheet {
-	return lo.Map(published, func(s *resourcev1.ResourceSlice, _ int) *sheet { return f.published[s] })
-}
-
 // expected returns the sheets of a new node, sorted by driver.
 func (f *Fleet) expected(pool *target.Pool, t *instancetypes.InstanceType) (sheets []*sheet) {
-	byDriver := maps.Clone(f.taught[poolType{pool, t.Name}])
-	if stock := dra.StockOf(t); stock.Driver != "" && byDriver[stock.Driver] == nil && !f.plugged[poolDriver{pool, stock.Driver}] {
-		byDriver = lo.Assign(byDriver, map[string][]*sheet{stock.Driver: {f.stockSheet(stock)}})
+	byDriver, stock := f.lessons.ofTypes[poolType{pool, t.Name}], dra.StockOf(t)
+	if stock.Driver != "" && byDriver[stock.Driver] == nil && !f.lessons.unlikeStock[poolDriver{pool, stock.Driver}] {
+		byDriver = lo.Assign(byDriver, map[string][]*sheet{stock.Driver: {f.stockSheet(stock, f.lessons.ofModels[poolModel{pool, stock.Model}])}})
 	}
 	for i, template := range slices.Backward(f.templates) {
 		if pool != nil && lo.EveryBy(template.Requirements, func(r instancetypes.Requirement) bool { return pool.TypeMeets(t, r) }) {

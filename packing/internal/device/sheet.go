@@ -1,9 +1,6 @@
 package device
 
 import (
-	"regexp"
-	"slices"
-
 	"github.com/samber/lo"
 	resourcev1 "k8s.io/api/resource/v1"
 
@@ -18,7 +15,9 @@ type sheet struct {
 	driver, pool string
 	devices      []resourcev1.Device
 	matches      map[string]match
-	lesson       *sheet
+	// lesson and likes are what the sheet says of new nodes: of its own type, and of others with its model.
+	lesson *sheet
+	likes  map[dra.Stock]*sheet
 }
 
 // match is what a selection makes of a sheet.
@@ -41,7 +40,7 @@ func (s *sheet) match(sel *selection, matcher dra.Matcher) match {
 		case err != nil:
 			m.err = err
 		case !selected:
-		case len(device.ConsumesCounters) > 0 || lo.FromPtr(device.AllowMultipleAllocations):
+		case isDivisible(*device):
 			m.divisible = true
 		default:
 			if m.selected = append(m.selected, i); sel.tolerates(device) {
@@ -56,23 +55,6 @@ func (s *sheet) match(sel *selection, matcher dra.Matcher) match {
 	return m
 }
 
-var identityPattern = regexp.MustCompile(`(?i)uuid|serial|(^|/)(mac|ipv[46])$`)
-
-// taught returns what the sheet says of the next node like its own. That one's devices have no
-// taints, and other identities, of which those that are equal here are equal there.
-func (s *sheet) taught() *sheet {
-	if s.lesson != nil {
-		return s.lesson
-	}
-	s.lesson = &sheet{driver: s.driver, devices: slices.Clone(s.devices)}
-	for i := range s.lesson.devices {
-		device := &s.lesson.devices[i]
-		device.Taints, device.Attributes = nil, lo.MapValues(device.Attributes, func(a resourcev1.DeviceAttribute, name resourcev1.QualifiedName) resourcev1.DeviceAttribute {
-			if a.StringValue != nil && identityPattern.MatchString(string(name)) {
-				a.StringValue = new("unlike " + *a.StringValue)
-			}
-			return a
-		})
-	}
-	return s.lesson
+func isDivisible(device resourcev1.Device) bool {
+	return len(device.ConsumesCounters) > 0 || lo.FromPtr(device.AllowMultipleAllocations)
 }

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/samber/lo"
 	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -63,11 +64,26 @@ func NewStore(earlier *Store, objects dra.Objects, changed bool, matcher dra.Mat
 	return s
 }
 
-func (s *Store) stockSheet(stock dra.Stock) *sheet {
-	if s.stock[stock] == nil {
-		s.stock[stock] = &sheet{driver: stock.Driver, devices: stock.Devices()}
+// stockSheet returns the catalog's, corrected by that of a node with the same model, which may be nil.
+func (s *Store) stockSheet(stock dra.Stock, sample *sheet) *sheet {
+	known := s.stock
+	if sample != nil {
+		if sample.likes == nil {
+			sample.likes = map[dra.Stock]*sheet{}
+		}
+		known = sample.likes
 	}
-	return s.stock[stock]
+	if known[stock] == nil {
+		known[stock] = &sheet{driver: stock.Driver, devices: stock.Devices()}
+		for i := range lo.Ternary(sample != nil, known[stock].devices, nil) {
+			dra.CopyModel(&known[stock].devices[i], &sample.devices[0])
+		}
+	}
+	return known[stock]
+}
+
+func (s *Store) sheetsOf(published []*resourcev1.ResourceSlice) []*sheet {
+	return lo.Map(published, func(slice *resourcev1.ResourceSlice, _ int) *sheet { return s.published[slice] })
 }
 
 // remote reports whether a selection has devices that belong to no one node.
