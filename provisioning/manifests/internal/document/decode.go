@@ -1,6 +1,7 @@
 package document
 
 import (
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // Fault is a part of a document that did not reach the target.
@@ -157,6 +159,9 @@ func (d *decoder) structure(n Node, v reflect.Value) {
 		return
 	case *metav1.FieldsV1:
 		return
+	case *runtime.RawExtension:
+		d.raw(n, target)
+		return
 	case textual:
 		if err := setTextual(n, target, d.path[len(d.path)-1].key); err != nil {
 			d.report(Invalid, n, "%v", err)
@@ -171,6 +176,22 @@ func (d *decoder) structure(n Node, v reflect.Value) {
 			d.unknown(key, fields, v.Type().Implements(reflect.TypeFor[interface{ partial() }]()))
 		}
 	})
+}
+
+// raw keeps a value of any form, as JSON.
+func (d *decoder) raw(n Node, target *runtime.RawExtension) {
+	const bytesPerValue = 64
+	if !d.parser.Reserve(int64(n.Size()) * bytesPerValue) {
+		return
+	}
+	var value any
+	err := n.y.Decode(&value)
+	if err == nil {
+		target.Raw, err = json.Marshal(value)
+	}
+	if err != nil {
+		d.report(Invalid, n, "has no JSON form: %v", err)
+	}
 }
 
 // entries calls visit once for each key of a mapping, with the key on the path.
