@@ -1,6 +1,7 @@
 package scheduling_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/samber/lo"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/kube"
 	"github.com/fleetpack/fleetpack/internal/plancheck"
 	"github.com/fleetpack/fleetpack/internal/randomcluster"
@@ -17,32 +19,47 @@ import (
 	"github.com/fleetpack/fleetpack/packing/devicecel"
 )
 
-// extendedResourceGate lets a device class meet requests for an extended resource.
-const extendedResourceGate = "--feature-gates=DRAExtendedResource=true"
-
 // The scheduler chooses the devices itself, so each pod meets what it gave to the pods before.
 func TestSchedulerAcceptsPlansWithDeviceClaims(t *testing.T) {
-	r, matcher := newRig(t, extendedResourceGate), devicecel.New()
+	t.Run("by default", func(t *testing.T) {
+		replayClaims(newRig(t), *planCount/4, func(in packing.Input, _ *packing.Plan) bool { return !mapsGPUs(in) })
+	})
+	// With this gate, which is alpha, 1.34 offers a pod a node that has none of some other resource, such as huge pages.
+	t.Run("with extended resources", func(t *testing.T) {
+		replayClaims(newRig(t, "--feature-gates=DRAExtendedResource=true"), *planCount/20, func(in packing.Input, plan *packing.Plan) bool {
+			requests := plancheck.Requests(lo.Map(plan.Order, func(pod *corev1.Pod, _ int) *corev1.Pod { return plancheck.Admit(pod, in.Cluster) })...)
+			others := lo.Without(lo.Keys(requests), corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods, corev1.ResourceEphemeralStorage)
+			return mapsGPUs(in) && slices.Equal(others, []corev1.ResourceName{instancetypes.ResourceNVIDIAGPU})
+		})
+	})
+}
+
+func mapsGPUs(in packing.Input) bool {
+	return in.Cluster.DeviceClasses[0].Spec.ExtendedResourceName != nil
+}
+
+func replayClaims(r *rig, count int, wanted func(packing.Input, *packing.Plan) bool) {
+	t, matcher := r.t, devicecel.New()
 	seed, plans, placements, claiming := *firstSeed, 0, 0, 0
 	defer func() {
 		t.Logf("%d placements of %d plans accepted, %d of them with claims, up to seed %d", placements, plans, claiming, seed)
 	}()
-	for ; plans < *planCount/2; seed++ {
+	for ; plans < count; seed++ {
 		in := randomcluster.Claiming(seed, matcher)
 		plan, err := packing.Pack(t.Context(), in)
 		require.NoError(t, err)
-		count := lo.CountBy(plan.Order, func(pod *corev1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 })
-		if count == 0 {
+		claims := lo.CountBy(plan.Order, func(pod *corev1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 })
+		if claims == 0 || !wanted(in, plan) {
 			continue
 		}
 		require.NoError(t, r.replay(in, plancheck.NewWorld(in, plan, plancheck.Picks(seed%2*seed))), randomcluster.DescribePlan(plan))
-		plans, placements, claiming = plans+1, placements+len(plan.Order), claiming+count
+		plans, placements, claiming = plans+1, placements+len(plan.Order), claiming+claims
 	}
 }
 
 func TestSchedulerRefusesAPlanWithTooFewDevices(t *testing.T) {
 	in, plan := findSpoiled(t, func(seed uint64) packing.Input { return randomcluster.Claiming(seed, nil) }, movePod, "its claims")
-	require.ErrorContains(t, newRig(t, extendedResourceGate).replay(in, plancheck.NewWorld(in, plan, plancheck.FirstChoices)), "cannot allocate all claims")
+	require.ErrorContains(t, newRig(t).replay(in, plancheck.NewWorld(in, plan, plancheck.FirstChoices)), "cannot allocate all claims")
 }
 
 // loadDevices does the work of drivers for a world's hosts, and stores the claims as they are before its first step.
