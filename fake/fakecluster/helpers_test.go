@@ -29,13 +29,12 @@ func withNodes(names ...string) *fakecluster.Cluster {
 	return c
 }
 
-func addNode(c *fakecluster.Cluster, name string, cpus int64) *corev1.Node {
+func addNode(c *fakecluster.Cluster, name string, cpus int64) {
 	size := corev1.ResourceList{
 		corev1.ResourceCPU: *resource.NewQuantity(cpus, resource.DecimalSI), corev1.ResourceMemory: resource.MustParse("8Gi"), corev1.ResourcePods: resource.MustParse("10"),
 	}
 	node := fake.Node(name, &instancetypes.InstanceType{Capacity: size, Allocatable: size}, instancetypes.Offering{Zone: name[:1]}, c.Now())
 	c.Nodes = append(c.Nodes, node)
-	return node
 }
 
 // places returns the sorted nodes of an app's pods, with "-" for a pending pod.

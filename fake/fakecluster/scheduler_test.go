@@ -17,8 +17,8 @@ import (
 	"github.com/fleetpack/fleetpack/packing"
 )
 
-func near(app, key string, anti bool) func(*corev1.Pod) {
-	terms := []corev1.PodAffinityTerm{{TopologyKey: key, LabelSelector: selecting(app)}}
+func near(app string, anti bool) func(*corev1.Pod) {
+	terms := []corev1.PodAffinityTerm{{TopologyKey: zone, LabelSelector: selecting(app)}}
 	return func(pod *corev1.Pod) {
 		pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: terms}}
 		if anti {
@@ -120,17 +120,17 @@ func TestScheduling(t *testing.T) {
 		"a soft spread": {func(c cluster) {
 			c.Scale(spread, 2, func(pod *corev1.Pod) { pod.Spec.TopologySpreadConstraints[0].WhenUnsatisfiable = corev1.ScheduleAnyway })
 		}, []string{"a1", "b1"}},
-		"anti-affinity": {func(c cluster) { c.Scale(web(1), 3, near("web", zone, true)) }, []string{"-", "a1", "b1"}},
+		"anti-affinity": {func(c cluster) { c.Scale(web(1), 3, near("web", true)) }, []string{"-", "a1", "b1"}},
 		"another pod's anti-affinity": {func(c cluster) {
-			c.Scale(fake.Workload{Name: "shy"}, 1, near("web", zone, true))
+			c.Scale(fake.Workload{Name: "shy"}, 1, near("web", true))
 			c.Scale(web(1), 2)
 		}, []string{"b1", "b1"}},
 		"affinity to a pod that comes later": {func(c cluster) {
-			c.Scale(web(1), 1, near("db", zone, false))
+			c.Scale(web(1), 1, near("db", false))
 			c.Scale(fake.Workload{Name: "db", NodeSelector: map[string]string{zone: "b"}}, 1)
 		}, []string{"b1"}},
-		"affinity to no pod":     {func(c cluster) { c.Scale(web(1), 1, near("db", zone, false)) }, []string{"-"}},
-		"affinity to each other": {func(c cluster) { c.Scale(web(4000), 3, near("web", zone, false)) }, []string{"-", "a1", "a2"}},
+		"affinity to no pod":     {func(c cluster) { c.Scale(web(1), 1, near("db", false)) }, []string{"-"}},
+		"affinity to each other": {func(c cluster) { c.Scale(web(4000), 3, near("web", false)) }, []string{"-", "a1", "a2"}},
 		"priority": {func(c cluster) {
 			c.Scale(fake.Workload{Name: "other", MilliCPU: 4000}, 3)
 			c.Scale(web(4000), 1, func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(1)) })
