@@ -174,6 +174,21 @@ func TestScalingInAndToZero(t *testing.T) {
 	assert.Empty(t, w.nodes)
 }
 
+func TestPodsThatAreStrandedBeforeTheirEvictionDoNotCauseFlapping(t *testing.T) {
+	w := underused(t, scalingDown())
+	w.budgeted = func(*corev1.Pod) bool { return true }
+	w.until(func(result provisioning.Result) bool { return len(result.Actions.Evict) > 0 })
+	w.pods = append(w.pods, fake.Bind(fake.Workload{Name: "squatter", MilliCPU: 2000}.Pods(1)[0], w.nodes[1].Name))
+	bought := w.until(func(result provisioning.Result) bool { return len(result.Launched) > 0 }).Launched[0].Instance.HostName
+	w.budgeted = nil
+	w.run(time.Minute)
+	w.requireAtRest()
+	kept := w.until(func(result provisioning.Result) bool { return len(result.Kept) > 0 }).Kept
+	assert.True(t, slices.ContainsFunc(kept, func(node packing.KeptNode) bool {
+		return node.Name == bought && node.Blockers[0].Code == packing.BlockedVeto
+	}), "%+v", kept)
+}
+
 func TestStrandedPodsDoNotCauseFlapping(t *testing.T) {
 	w := underused(t, scalingDown())
 	// Another pod takes the room that the evicted ones were meant to have.
