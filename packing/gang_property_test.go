@@ -89,35 +89,39 @@ func gangsAreWhole(in packing.Input, plan *packing.Plan) error {
 
 // BenchmarkGangs plans 1,000 gangs of 8, and the same pods without gangs.
 func BenchmarkGangs(b *testing.B) {
-	const group = "kueue.x-k8s.io/pod-group-name"
 	for _, shape := range []string{"gpu", "cpu"} {
-		for _, kind := range []string{"none", "kueue", "declared", "one-zone", "none-over-the-limit", "over-the-limit"} {
+		for _, kind := range []string{"none", "kueue", "declared", "one-zone", "over-the-limit"} {
 			b.Run(shape+"/"+kind, func(b *testing.B) {
 				s := newScene(b)
 				for i := range 1000 {
-					name := fmt.Sprint("job-", i)
-					w := fake.Workload{Name: name, MilliCPU: int64(500 * (1 + i%7)), MemoryMiB: int64(1024 * (1 + i%5)), Labels: map[string]string{"gang": name}}
-					if shape == "gpu" {
-						w.MilliCPU, w.MemoryMiB, w.Devices = 4000, 16384, map[corev1.ResourceName]int64{"nvidia.com/gpu": 1 << (i % 4)}
-					}
-					for _, pod := range s.add(w, 8) {
-						if kind == "kueue" {
-							pod.Annotations = map[string]string{group: name, "kueue.x-k8s.io/pod-group-total-count": "8"}
-						}
-					}
-					if kind == "declared" || kind == "one-zone" || kind == "over-the-limit" {
-						s.Gangs = append(s.Gangs, declared(name, 8, lo.Ternary(kind == "one-zone", zoneKey, "")))
-					}
+					s.addBenchmarkGang(i, shape, kind)
 				}
-				if kind == "over-the-limit" || kind == "none-over-the-limit" {
+				if kind == "over-the-limit" {
 					s.pool().Limits = resources("cpu", "5000")
 				}
 				for b.Loop() {
 					plan := s.planUnchecked()
-					b.ReportMetric(float64(plan.Cost)/float64(instancetypes.Dollar), "$/h")
+					b.ReportMetric(plan.Cost.Dollars(), "$/h")
 					b.ReportMetric(float64(len(plan.Gangs)), "gangs")
 				}
 			})
 		}
+	}
+}
+
+func (s *scene) addBenchmarkGang(i int, shape, kind string) {
+	name := fmt.Sprint("job-", i)
+	w := fake.Workload{Name: name, MilliCPU: int64(500 * (1 + i%7)), MemoryMiB: int64(1024 * (1 + i%5)), Labels: map[string]string{"gang": name}}
+	if shape == "gpu" {
+		w.MilliCPU, w.MemoryMiB, w.Devices = 4000, 16384, map[corev1.ResourceName]int64{"nvidia.com/gpu": 1 << (i % 4)}
+	}
+	switch pods := s.add(w, 8); kind {
+	case "none":
+	case "kueue":
+		for _, pod := range pods {
+			pod.Annotations = map[string]string{"kueue.x-k8s.io/pod-group-name": name, "kueue.x-k8s.io/pod-group-total-count": "8"}
+		}
+	default:
+		s.Gangs = append(s.Gangs, declared(name, 8, lo.Ternary(kind == "one-zone", zoneKey, "")))
 	}
 }

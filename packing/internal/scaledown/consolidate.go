@@ -138,9 +138,9 @@ func (s *search) gain(t *trial) money {
 }
 
 // few tries the small sets that an estimate finds most promising, and estimates again after each success.
-// In a large cluster it leaves two plans, since the same sets would use up every decision.
+// In a large cluster at rest it leaves two plans, since the same sets would use up every decision.
 func (s *search) few(ctx context.Context) error {
-	failed, reserve := map[string]bool{}, lo.Ternary(len(s.queue) > fewNodes, 2, 0)
+	failed, reserve := map[string]bool{}, lo.Ternary(len(s.queue) > fewNodes && s.decision.survey.resting, 2, 0)
 again:
 	for {
 		for _, m := range promising(s.decision.survey, s.scales.shapes, s.shortlist(func(*node) bool { return true }), s.room) {

@@ -27,6 +27,10 @@ type spare struct {
 // withSpares returns a tight trial with further nodes, on which no pod is planned, or nil. The
 // more pods move, the surer it is that some order strands a few, and the less their room matters.
 func (s *scales) withSpares(ctx context.Context, tight *trial) (*trial, error) {
+	// For a few nodes, or while their pods come and go, spares cost more than the move saves.
+	if len(tight.nodes) < fewNodes || !lo.EveryBy(tight.nodes, func(n *node) bool { return n.quiet }) {
+		return nil, nil
+	}
 	spares := s.sizeSpares(tight)
 	if spares == nil {
 		return nil, nil
