@@ -16,6 +16,7 @@ import (
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/fake"
+	"github.com/fleetpack/fleetpack/fake/fakecluster"
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning"
@@ -228,4 +229,19 @@ func TestARebalanceRecommendation(t *testing.T) {
 			assert.Equal(t, test.evictions == 1, w.cloud.Machines()[0].Instance.Zone == "b")
 		})
 	}
+}
+
+func TestADriftedSpotNodeFallsBackToOnDemand(t *testing.T) {
+	cluster := &fakecluster.Cluster{Pools: []packing.Pool{{Name: "general", NodeClass: "default"}}}
+	cloud := lo.Must(fake.NewCloud(fake.Options{Now: cluster.Now}))
+	cluster.Cloud, cluster.Operator = cloud, lo.Must(provisioning.New(cloud, cloud, provisioning.Options{Owner: owner(), ScaleDown: &packing.ScaleDownOptions{}}))
+	cluster.Scale(web(1000), 1)
+	require.NoError(t, cluster.Settle(t.Context()))
+	require.Equal(t, instancetypes.Spot, cloud.Machines()[0].Instance.CapacityType)
+
+	cloud.NoCapacity(cloudprovider.Scope{CapacityType: instancetypes.Spot})
+	cloud.Revise("default", instancetypes.AspectImage)
+	require.NoError(t, cluster.Run(t.Context(), 5*time.Minute))
+	require.Len(t, cloud.Machines(), 1)
+	assert.Equal(t, instancetypes.OnDemand, cloud.Machines()[0].Instance.CapacityType)
 }

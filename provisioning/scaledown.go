@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -20,6 +21,8 @@ import (
 const (
 	// decisionInterval is how often scale-down is decided. It is the dearest step of a round.
 	decisionInterval = 10 * time.Second
+	// maxDecisions lets a replacement get past spot within a round, and then try on-demand twice.
+	maxDecisions = spotPassesPerRound + 2
 	// strandedWindow is how long after an eviction a launch for the same workload is put down to it.
 	strandedWindow = 5 * time.Minute
 	// mergerTime allows for eight nodes to be drained in turn.
@@ -151,10 +154,20 @@ func (r *round) scaleDown(ctx context.Context) {
 	if out.wakeIn(decisionInterval); !r.tracker.settled(v) || r.launcher.throttled.Active(v.Now) || !r.scaler.due(v, out, r.tracker) {
 		return
 	}
+	for pass := range maxDecisions {
+		if !r.decide(ctx, pass+1 < maxDecisions) {
+			break
+		}
+	}
+}
+
+// decide reports whether to decide again, for a replacement that can fall back.
+func (r *round) decide(ctx context.Context, mayFallBack bool) (again bool) {
+	v, out := r.view, r.out
 	decision, err := packing.ScaleDown(ctx, r.scaleDownInput())
 	if err != nil {
 		out.fail("decide on scale-down", err)
-		return
+		return false
 	}
 	out.result.Kept, r.scaler.kept = decision.Kept, slices.Clone(decision.Kept)
 	r.steering.follow(v, r.tracker, decision.Kept, r.outlook.arrivedAt)
@@ -162,22 +175,28 @@ func (r *round) scaleDown(ctx context.Context) {
 	if v.blind {
 		proposals = proposals[:min(len(proposals), max(1-len(r.tracker.leaving()), 0))]
 	} else if r.rotation.follow(v, out, r.tracker, decision) {
-		return
+		return false
 	}
-	r.start(ctx, slices.DeleteFunc(slices.Clone(proposals), func(p packing.Proposal) bool { return !admits(p.Replacements...) }))
+	return r.start(ctx, slices.DeleteFunc(slices.Clone(proposals), func(p packing.Proposal) bool { return !admits(p.Replacements...) }), mayFallBack)
 }
 
 // start launches the replacements of all the proposals together, and retires the
-// nodes of those that got theirs.
-func (r *round) start(ctx context.Context, proposals []packing.Proposal) {
+// nodes of those that got theirs. It reports whether it has left one for another decision.
+func (r *round) start(ctx context.Context, proposals []packing.Proposal, mayFallBack bool) (again bool) {
 	var replacements []packing.Node
 	for _, proposal := range proposals {
 		replacements = append(replacements, proposal.Replacements...)
 	}
-	launched := r.launch(ctx, replacements).machines
+	outcome := r.launch(ctx, replacements)
+	launched, failed := outcome.machines, func(m *machine) bool { return m == nil || m.phase == forgotten }
 	for _, proposal := range proposals {
 		p := party{retirement: newRetirement(r.clock, proposal.Reason, proposal.GracePeriod)}
 		p.proposal, p.replacements, launched = &proposal, launched[:len(proposal.Replacements)], launched[len(proposal.Replacements):]
+		// A node that must go would rest for longer than the shortage does, and meet it again each time.
+		if mayFallBack && outcome.fellShort && proposal.Reason != packing.DisruptionUnderutilized && len(p.replacements) > 0 && lo.EveryBy(p.replacements, failed) {
+			again = true
+			continue
+		}
 		for _, node := range proposal.Nodes {
 			if m := r.tracker.machines[node.Spec.ProviderID]; m != nil && m.staying() {
 				p.members = append(p.members, m)
@@ -186,12 +205,13 @@ func (r *round) start(ctx context.Context, proposals []packing.Proposal) {
 		p.begin(r.out, fmt.Sprintf("%s (%s for %s, saving %s)", proposal.Message,
 			counted(len(proposal.Nodes), "node"), counted(len(p.replacements), "new one"), proposal.Saving+proposal.LaterSaving))
 		r.assignments.assignExisting(r.tracker, proposal.Existing)
-		if slices.ContainsFunc(p.replacements, func(m *machine) bool { return m == nil || m.phase == forgotten }) {
+		if slices.ContainsFunc(p.replacements, failed) {
 			r.terminator.giveUp(r.view, r.out, r.tracker, p, "a replacement could not be launched")
 		} else if proposal.LaterSaving > 0 {
 			r.scaler.keepForMerger(r.view, p.replacements[0])
 		}
 	}
+	return again
 }
 
 func (r *round) scaleDownInput() packing.ScaleDownInput {
