@@ -24,6 +24,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/fleetpack/fleetpack/packing"
+	"github.com/fleetpack/fleetpack/packing/devicecel"
 	"github.com/fleetpack/fleetpack/provisioning"
 	"github.com/fleetpack/fleetpack/provisioning/manifests"
 	"github.com/fleetpack/fleetpack/provisioning/operator"
@@ -73,6 +74,9 @@ func optionsFor(s settings, set *manifests.Set, cloud cloud, logger *slog.Logger
 	}
 	if s.scaleDown {
 		options.Provisioning.ScaleDown = &packing.ScaleDownOptions{MinNodeAge: max(s.minNodeAge, time.Nanosecond)}
+	}
+	if s.deviceClaims {
+		options.Provisioning.Packing.DeviceMatcher = devicecel.New()
 	}
 	if s.queue != "" {
 		options.Interruptions = cloud

@@ -60,7 +60,8 @@ func TestInAManagerOfTheCallersOwn(t *testing.T) {
 	t.Log("a new pool starts a round, well before the minute is up")
 	r.waitUntil("a round has run", func() bool { return !op.Status().Time.IsZero() })
 	time.Sleep(3 * time.Second) // The first lists start rounds of their own.
-	require.NoError(t, mgr.GetClient().Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "fleetpack", Name: "general"}}))
+	pool := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "fleetpack", Name: "general"}, Data: map[string]string{"team": "web"}}
+	require.NoError(t, mgr.GetClient().Create(t.Context(), pool))
 	require.Eventually(t, func() bool { return len(op.Status().Pools) == 1 }, 40*time.Second, 100*time.Millisecond)
 
 	t.Log("a pod of another namespace gets a node")
@@ -68,8 +69,8 @@ func TestInAManagerOfTheCallersOwn(t *testing.T) {
 	r.waitUntil("a node is launched", func() bool { return len(cloud.Machines()) == 1 })
 
 	t.Log("only the operator's objects are trimmed")
-	var namespace corev1.Namespace
-	require.NoError(t, mgr.GetClient().Get(t.Context(), client.ObjectKey{Name: "fleetpack"}, &namespace))
-	assert.NotEmpty(t, namespace.ManagedFields)
+	var cached corev1.ConfigMap
+	require.NoError(t, mgr.GetClient().Get(t.Context(), client.ObjectKeyFromObject(pool), &cached))
+	assert.NotEmpty(t, cached.ManagedFields)
 	assert.Empty(t, served.Load().ManagedFields)
 }

@@ -104,7 +104,8 @@ spec: {selectors: [{cel: {expression: "device.driver == 'gpu.nvidia.com' && devi
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaim
 metadata: {name: gpu}
-spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu.nvidia.com}}]}}
+spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu.nvidia.com, selectors: [{cel: {
+  expression: "device.capacity['gpu.nvidia.com'].memory.compareTo(quantity('20Gi')) > 0"}}]}}]}}
 `))
 	pod := fake.Workload{Name: "train", MilliCPU: 500}.Pods(1)[0]
 	pod.OwnerReferences, pod.Spec.ResourceClaims = nil, []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimName: new("gpu")}}
