@@ -8,15 +8,18 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"github.com/fleetpack/fleetpack/fake"
 	"github.com/fleetpack/fleetpack/packing"
+	"github.com/fleetpack/fleetpack/provisioning"
 )
 
 func object(t *testing.T, manifest string) *unstructured.Unstructured {
@@ -92,4 +95,51 @@ func TestAVetoKeepsAGangWhole(t *testing.T) {
 	assert.Len(t, result.Unschedulable, 3)
 	assert.Empty(t, result.Plan.Gangs)
 	assert.Equal(t, result.Launched[0].Planned.Offering.Price, result.Plan.Cost)
+}
+
+func TestAVetoedRequestIsProvisionedOnceTheVetoEnds(t *testing.T) {
+	request := object(t, `
+apiVersion: autoscaling.x-k8s.io/v1
+kind: ProvisioningRequest
+metadata: {name: job, namespace: default, uid: job}
+spec:
+  provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io
+  podSets: [{podTemplateRef: {name: worker}, count: 3}]`)
+	r := newRig(t, request)
+	r.options.ProvisioningRequests = true
+	vetoing := true
+	r.options.VetoLaunch = func(_ context.Context, plan *packing.Plan, node packing.Node) error {
+		if vetoing && node.Pods[0] == plan.Nodes[0].Pods[0] {
+			return errors.New("ask finance")
+		}
+		return nil
+	}
+	r.install(request)
+	r.create(&corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "worker"}, Template: members().DaemonSet().Spec.Template})
+	provisioned := func() *metav1.Condition {
+		require.NoError(t, r.client.Get(t.Context(), client.ObjectKeyFromObject(request), request))
+		read, err := provisioning.ReadProvisioningRequest(request, func(types.NamespacedName) *corev1.PodTemplate { return nil })
+		require.NoError(t, err)
+		return meta.FindStatusCondition(read.Conditions, provisioning.ConditionProvisioned)
+	}
+	r.run(30 * time.Second)
+	assert.Empty(t, r.cloud.Machines())
+	require.NotNil(t, provisioned())
+	assert.Equal(t, metav1.ConditionFalse, provisioned().Status)
+	assert.Contains(t, provisioned().Message, "ask finance")
+
+	vetoing = false
+	r.run(3 * time.Minute)
+	assert.Len(t, r.cloud.Machines(), 3)
+	assert.Equal(t, metav1.ConditionTrue, provisioned().Status)
+}
+
+func TestARequestThatCannotBeReadStallsNothing(t *testing.T) {
+	r := newRig(t)
+	r.options.ProvisioningRequests = true
+	r.install(object(t, `{apiVersion: autoscaling.x-k8s.io/v1, kind: ProvisioningRequest, metadata: {name: odd, namespace: default}, spec: {podSets: 3}}`))
+	r.deploy(fake.Workload{}, 1)
+	result, err := r.try(0)
+	require.ErrorContains(t, err, "default/odd")
+	assert.Len(t, result.Launched, 1)
 }
