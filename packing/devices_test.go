@@ -365,6 +365,7 @@ func TestClaimsThatCannotBeMetSayWhy(t *testing.T) {
 		},
 		`resource claim template a: request devices-0: the selector "1 < 2" is not supported without a CEL evaluator`: {packing.ReasonUnsupported, claim(1, withCEL("1 < 2"))},
 		`device class "tpu" does not exist`:           {packing.ReasonDevice, claim(1, ofClass("tpu"))},
+		"All under a constraint is not supported":     {packing.ReasonUnsupported, claim(1, exactly(allDevices), withOne("a.io/root"))},
 		"count is negative":                           {packing.ReasonDevice, claim(-1)},
 		"it asks for over 32 devices":                 {packing.ReasonDevice, claim(1 << 40)},
 		`allocationMode "all" is not supported`:       {packing.ReasonUnsupported, claim(1, exactly(func(r *resourcev1.ExactDeviceRequest) { r.AllocationMode = "all" }))},
