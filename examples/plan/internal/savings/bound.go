@@ -28,7 +28,7 @@ func (p *planner) lowerBound(ctx context.Context, fresh *choice, ceiling Money) 
 		p.progress.stepf("lower bound, pool %d of %d", i+1, len(pools))
 		bound := total
 		if len(pools) > 1 {
-			plan, err := packing.Pack(ctx, p.alone(pool))
+			plan, err := p.pack(ctx, p.alone(pool))
 			if err != nil {
 				return nil, err
 			}

@@ -47,7 +47,7 @@ func (p *planner) priceConstraints(ctx context.Context, fresh *choice) (priced [
 		in, _, _ := t.lift(from.input)
 		// Like is compared with like: the pools stay as narrow as in the fresh plan, where that is not in the way.
 		alike := in
-		alike.Pools = p.narrowed(in.Pools, lo.Reject(fresh.narrowed, func(key string, _ int) bool { return key == t.key || ofType(key) && ofType(t.key) }))
+		alike.Pools = p.narrowed(in.Pools, lo.Reject(fresh.narrowed, func(l limit, _ int) bool { return l.key == t.key || ofType(l.key) && ofType(t.key) }))
 		l, err := p.layOut(ctx, alike)
 		if err != nil {
 			return nil, nil, err

@@ -30,6 +30,11 @@ func newPlanner(c *cluster, commitment Commitment, progress progress) *planner {
 	return &planner{c, commitment, progress, base}
 }
 
+func (p *planner) pack(ctx context.Context, in packing.Input) (*packing.Plan, error) {
+	in.Cluster.Pods = slices.Concat(in.Cluster.Pods, p.cluster.succeeded)
+	return packing.Pack(ctx, in)
+}
+
 // layout is a set of nodes that holds every pod.
 type layout struct {
 	fleet fleet
@@ -50,7 +55,7 @@ func (p *planner) layOut(ctx context.Context, in packing.Input) (*layout, error)
 	for range maxAttempts {
 		staying, leaving := lo.FilterReject(p.cluster.fleet, stays)
 		in.Leaving = leaving.names()
-		plan, err := packing.Pack(ctx, in)
+		plan, err := p.pack(ctx, in)
 		if err != nil {
 			return nil, err
 		}

@@ -3,6 +3,7 @@ package savings
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -15,23 +16,35 @@ import (
 type choice struct {
 	*layout
 	// widest is that for the pools as they are.
-	widest *layout
-	// narrowed has the labels in which the pools were kept to today's values.
-	narrowed []string
+	widest   *layout
+	narrowed narrowing
 	// asToday is true if no plan beat today's nodes.
 	asToday bool
 }
 
-// exhaustiveWork is the most plans times pods for which no narrowing is skipped.
-const exhaustiveWork = 100_000
+// exhaustivePods is the most pods for which no narrowing is skipped.
+const exhaustivePods = 2000
 
-// narrowings lists the sets of labels in which pools are kept to today's values, each after its subsets.
-func narrowings() (all [][]string) {
-	for _, types := range [][]string{nil, {instancetypes.LabelCategory}, {instancetypes.LabelFamily}, {corev1.LabelInstanceTypeStable}} {
-		sets := [][]string{types}
+// narrowing keeps pools to today's values of some labels.
+type narrowing []limit
+
+type limit struct {
+	key string
+	// besides has the values that are allowed though no node has them.
+	besides []string
+}
+
+// narrowings lists them from wide to narrow, starting with none. Any two together make one of the list.
+func narrowings() (all []narrowing) {
+	types := []narrowing{nil}
+	for _, categories := range []string{"cmr", "cm", "cr", "mr", "c", "m", "r", ""} {
+		types = append(types, narrowing{{instancetypes.LabelCategory, strings.Split(categories, "")}})
+	}
+	for _, first := range append(types, narrowing{{key: instancetypes.LabelFamily}}, narrowing{{key: corev1.LabelInstanceTypeStable}}) {
+		sets := []narrowing{first}
 		for _, key := range []string{instancetypes.LabelCapacityType, corev1.LabelArchStable, corev1.LabelTopologyZone} {
 			for _, set := range slices.Clone(sets) {
-				sets = append(sets, append(slices.Clone(set), key))
+				sets = append(sets, append(slices.Clone(set), limit{key: key}))
 			}
 		}
 		all = append(all, sets...)
@@ -45,11 +58,11 @@ func narrowings() (all [][]string) {
 // include all of the narrower one's.
 func (p *planner) cheapest(ctx context.Context) (*choice, error) {
 	best, all := &choice{}, narrowings()
-	exhaustive := p.cluster.allowance(exhaustiveWork, 0, len(all)) == len(all)
+	exhaustive := len(p.base.Cluster.Pods) <= exhaustivePods
 	var tried, hopeless []offer
-	for i, keys := range all {
+	for i, narrowing := range all {
 		in := p.base
-		in.Pools = p.narrowed(in.Pools, keys)
+		in.Pools = p.narrowed(in.Pools, narrowing)
 		offer := offerOf(in)
 		if slices.ContainsFunc(tried, offer.equals) || slices.ContainsFunc(hopeless, offer.within) {
 			continue
@@ -62,7 +75,7 @@ func (p *planner) cheapest(ctx context.Context) (*choice, error) {
 		if tried = append(tried, offer); best.layout == nil {
 			best.layout, best.widest = l, l
 		} else if p.billed(l.fleet) < p.billed(best.fleet) {
-			best.layout, best.narrowed = l, keys
+			best.layout, best.narrowed = l, narrowing
 		}
 		if !exhaustive && i > 0 && p.commitment.charge(l.bound) >= p.billed(best.fleet) {
 			hopeless = append(hopeless, offer)
@@ -79,12 +92,15 @@ func (p *planner) cheapest(ctx context.Context) (*choice, error) {
 func (p *planner) billed(f fleet) Money { return p.commitment.bill(f).Cost }
 
 // narrowed keeps each pool to the values that its nodes have today or, if it has none, that any node has.
-func (p *planner) narrowed(pools []packing.Pool, keys []string) []packing.Pool {
+func (p *planner) narrowed(pools []packing.Pool, limits narrowing) []packing.Pool {
 	free := p.cluster.fleet.where(func(m *machine) bool { return m.held == "" })
 	return lo.Map(pools, func(pool packing.Pool, _ int) packing.Pool {
 		own := free.where(func(m *machine) bool { return m.pool == pool.Name })
-		for _, key := range keys {
-			pool.Requirements = slices.Concat(pool.Requirements, lo.Ternary(len(own) > 0, own, free).inUse(key))
+		for _, l := range limits {
+			for _, r := range lo.Ternary(len(own) > 0, own, free).inUse(l.key) {
+				r.Values = lo.Union(r.Values, l.besides)
+				pool.Requirements = append(slices.Clip(pool.Requirements), r)
+			}
 		}
 		return pool
 	})

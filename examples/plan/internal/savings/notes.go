@@ -125,8 +125,8 @@ func (n *notes) onPlan(r *Report, c *cluster, fresh *choice) {
 	case fresh.asToday:
 		n.sayf(NoteDearer, "No fresh plan beats today's nodes, so its column has those that run pods. Planned from nothing, the pools cost %s a month.", widest.Monthly())
 	case widest-r.Fresh.Cost > widest/noise:
-		n.sayf(NoteNarrowed, "The fresh plan keeps the pools to today's %s. Left to themselves they cost %s a month.",
-			strings.Join(lo.Map(fresh.narrowed, func(key string, _ int) string { return nounOf(key) }), " and "), widest.Monthly())
+		n.sayf(NoteNarrowed, "The fresh plan narrows the pools' choice of %s towards today's. Left to themselves they cost %s a month.",
+			strings.Join(lo.Map(fresh.narrowed, func(l limit, _ int) string { return nounOf(l.key) }), " and "), widest.Monthly())
 	}
 	n.listf(NoteNarrowed, lo.Without(fresh.stuck, fresh.widest.stuck...).names(), "node", "of today kept in the fresh plan, since the pools have nothing as cheap.")
 	if r.AtRest.Cost > r.Today.Cost {

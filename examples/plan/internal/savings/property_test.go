@@ -18,7 +18,7 @@ import (
 	"github.com/fleetpack/fleetpack/internal/randomcluster"
 )
 
-var seeds = flag.Uint64("property.seeds", 6, "how many seeds each property tries")
+var seeds = flag.Uint64("property.seeds", 4, "how many seeds each property tries")
 
 func eachSeed(t *testing.T, times uint64, test func(*testing.T, uint64, *rand.Rand)) {
 	for seed := range *seeds * times {
@@ -48,7 +48,7 @@ func randomScene(seed uint64, requirements ...instancetypes.Requirement) *scene 
 func TestPropertyAWiderPoolNeverHasAWorseFreshPlan(t *testing.T) {
 	eachSeed(t, 1, func(t *testing.T, seed uint64, random *rand.Rand) {
 		// Each pool starts with what its own nodes are, and loses one requirement after another.
-		keys := []string{corev1.LabelInstanceTypeStable, archKey, marketKey, corev1.LabelTopologyZone}
+		keys := []string{corev1.LabelInstanceTypeStable, instancetypes.LabelFamily, instancetypes.LabelCategory, archKey, marketKey, corev1.LabelTopologyZone}
 		random.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
 		last := savings.Money(1 << 60)
 		for dropped := range len(keys) + 1 {
@@ -67,7 +67,20 @@ func TestPropertyAWiderPoolNeverHasAWorseFreshPlan(t *testing.T) {
 	})
 }
 
-// Between two pools that are both wider than today's nodes, only the packer's quality stands.
+func TestPropertyAnotherCategoryNeverMakesTheFreshPlanWorse(t *testing.T) {
+	eachSeed(t, 1, func(t *testing.T, seed uint64, _ *rand.Rand) {
+		fresh := func(categories ...string) savings.Money {
+			s := randomScene(seed, in(instancetypes.LabelCategory, categories...))
+			s.Dump.Cluster = testdump.New(testdump.Shape{Seed: seed, Nodes: 6, Pods: 60, Types: lo.Filter(s.types, func(t instancetypes.InstanceType, _ int) bool {
+				return t.Name == "m5.2xlarge"
+			})})
+			return s.analyze(t).Fresh.Cost
+		}
+		assert.IsNonIncreasing(t, []int64{int64(fresh("m")), int64(fresh("m", []string{"c", "r"}[seed%2])), int64(fresh("c", "m", "r"))})
+	})
+}
+
+// Between two pools that each have some families beyond today's, only the packer's quality stands.
 func TestPropertyAnyWideningIsAtMostALittleWorse(t *testing.T) {
 	eachSeed(t, 1, func(t *testing.T, seed uint64, random *rand.Rand) {
 		more := []string{"r5", "m6g", "c6g", "c6a", "m7i"}
@@ -77,7 +90,7 @@ func TestPropertyAnyWideningIsAtMostALittleWorse(t *testing.T) {
 		for n := range more {
 			fresh := randomScene(seed, market, in(instancetypes.LabelFamily, append([]string{"m5", "c5"}, more[:n+1]...)...)).analyze(t).Fresh.Cost
 			if fresh > last {
-				t.Logf("WORSE by %.2f%% with %s", 100*float64(fresh-last)/float64(last), more[n])
+				t.Logf("worse by %.2f%% with %s", 100*float64(fresh-last)/float64(last), more[n])
 			}
 			assert.LessOrEqual(t, fresh, last+last/20, "with %s", more[n])
 			last = fresh

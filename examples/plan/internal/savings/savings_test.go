@@ -122,6 +122,16 @@ func TestReplicasThatEndOnOneNodeAreNamed(t *testing.T) {
 	assert.Equal(t, []string{"shop/web"}, named(s.analyze(t), savings.NoteOneNode))
 }
 
+func TestAGangIsPlannedWithItsFinishedMembersAndNotMoved(t *testing.T) {
+	s, _, running := oversized()
+	done := s.pod("done", "big", "1")
+	done.Status.Phase, done.Labels, running.Labels = corev1.PodSucceeded, map[string]string{"job": "j"}, map[string]string{"job": "j"}
+	s.Dump.Gangs = []packing.Gang{{Namespace: "shop", Name: "j", MinCount: 2, Selector: &metav1.LabelSelector{MatchLabels: done.Labels}}}
+	r := s.analyze(t)
+	assert.Equal(t, cents(44, 44, 10, 10), costs(r.Bills))
+	assert.Equal(t, packing.BlockedGang, r.ScaleDown.Blocked[0].Code)
+}
+
 func TestPodsThatDoNotRun(t *testing.T) {
 	s, _, _ := oversized()
 	s.pod("fits", "", "1500m")

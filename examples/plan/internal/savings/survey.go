@@ -22,6 +22,8 @@ type cluster struct {
 	input packing.Input
 	fleet fleet
 	kinds map[string]PoolKind
+	// succeeded has the pods that take no room, but still count towards their gangs.
+	succeeded []*corev1.Pod
 
 	// These name what the survey left out or assumed.
 	waiting, strays, assumedDaemons, assumedMarket []string
@@ -90,6 +92,8 @@ func (c *cluster) seat(pods []*corev1.Pod, plan *packing.Plan) {
 	all := append(lo.Reject(pods, func(pod *corev1.Pod, _ int) bool { return placed[kube.Name(pod)] != nil }), lo.Values(placed)...)
 	for _, pod := range all {
 		switch m := machines[pod.Spec.NodeName]; {
+		case pod.Status.Phase == corev1.PodSucceeded && pod.Spec.NodeName != "":
+			c.succeeded = append(c.succeeded, pod)
 		case kube.Finished(pod) || pod.DeletionTimestamp != nil:
 		case pod.Spec.NodeName == "":
 			c.waiting = append(c.waiting, kube.Name(pod).String())
