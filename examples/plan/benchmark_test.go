@@ -13,6 +13,7 @@ import (
 
 	"github.com/samber/lo"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/examples/plan/internal/testdump"
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -62,8 +63,13 @@ func BenchmarkReport(b *testing.B) {
 			if !shape.NodeGroups {
 				args = append(args, "-f", pools)
 			}
+			// A few pods that cannot move make every fresh plan take a second attempt.
+			cluster := testdump.New(shape)
+			for _, pod := range cluster.Pods[len(cluster.Pods)-10:] {
+				pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: pod.Spec.NodeName}
+			}
 			file := lo.Must(os.Create(dump))
-			require.NoError(b, testdump.Write(file, testdump.New(shape)))
+			require.NoError(b, testdump.Write(file, cluster))
 			require.NoError(b, file.Close())
 			for b.Loop() {
 				command := exec.CommandContext(b.Context(), program, args...)

@@ -49,7 +49,8 @@ func TestTheReportPricesAndMovesAPodWithAnAllocatedClaim(t *testing.T) {
 		object("v1", "Pod", "model", "spec: {nodeName: n, resourceClaims: [{name: gpu, resourceClaimTemplateName: one}], containers: [{name: main, resources: {requests: {cpu: 1}}}]}, "+
 			"status: {resourceClaimStatuses: [{name: gpu, resourceClaimName: model-gpu}]}")
 	r := planned(t, dump).Report
-	one := planned(t, class("")+pod+pool("p", "c", "{key: node.kubernetes.io/instance-type, operator: In, values: [g5.xlarge]}"))
+	one := planned(t, class("")+pod+pool("p", "c", "{key: node.kubernetes.io/instance-type, operator: In, values: [g5.xlarge]}, "+
+		"{key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}"))
 	assert.InDelta(t, one.Cost, r.Fresh.Cost.Dollars(), 1e-9, r.Notes)
 	assert.Equal(t, r.Today.Cost, r.AtRest.Cost)
 	assert.Greater(t, r.Spend.Idle, r.Today.Cost/2, "three of the four GPUs are idle")

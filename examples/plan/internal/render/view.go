@@ -55,6 +55,9 @@ func newView(r *savings.Report, most int) view {
 	if r.Region != "" {
 		v.Scope += " in " + printable.Line(r.Region)
 	}
+	if unpriced, found := lo.Find(r.Notes, func(n savings.Note) bool { return n.Code == savings.NoteUnpriced }); found {
+		v.Scope += fmt.Sprintf(", %s not priced", words.Count(len(unpriced.Names), "node"))
+	}
 	for _, d := range r.Discounts {
 		v.Scope += printable.Line(fmt.Sprintf(", %v%% off %s", d.Percent, lo.CoalesceOrEmpty(d.On, "all prices")))
 	}

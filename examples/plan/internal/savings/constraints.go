@@ -92,10 +92,10 @@ func (p *planner) trials() (trials []trial) {
 func (p *planner) widened(lifted packing.Input, pools []string, key string) []string {
 	return lo.Filter(pools, func(name string, _ int) bool {
 		i := slices.IndexFunc(lifted.Pools, func(pool packing.Pool) bool { return pool.Name == name })
-		return lo.SomeBy(lifted.InstanceTypes[lifted.Pools[i].NodeClass], func(t instancetypes.InstanceType) bool {
-			return lo.SomeBy(t.Offerings, func(o instancetypes.Offering) bool {
-				return (key != instancetypes.LabelCapacityType || o.CapacityType != instancetypes.OnDemand) && sells(lifted.Pools[i], &t, &o) && !sells(p.base.Pools[i], &t, &o)
-			})
-		})
+		after := lifted.Pools[i]
+		if key == instancetypes.LabelCapacityType {
+			after.Requirements = append(slices.Clip(after.Requirements), instancetypes.Requirement{Key: key, Operator: instancetypes.NotIn, Values: []string{string(instancetypes.OnDemand)}})
+		}
+		return !offerOf(after, lifted).within(offerOf(p.base.Pools[i], p.base))
 	})
 }

@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
-	"github.com/fleetpack/fleetpack/internal/nodelabels"
 	"github.com/fleetpack/fleetpack/packing"
 )
 
@@ -83,7 +82,7 @@ func (p *planner) purchase(staying fleet, plan *packing.Plan, in packing.Input) 
 		onDemand instancetypes.Offering
 	}
 	var swaps []swap
-	all, pools := slices.Clone(staying), lo.KeyBy(in.Pools, func(pool packing.Pool) string { return pool.Name })
+	all, pools := slices.Clone(staying), lo.SliceToMap(in.Pools, func(pool packing.Pool) (string, hardware) { return pool.Name, hardwareOf(pool) })
 	for i := range plan.Nodes {
 		node := &plan.Nodes[i]
 		m := bought(node)
@@ -91,7 +90,7 @@ func (p *planner) purchase(staying fleet, plan *packing.Plan, in packing.Input) 
 			continue
 		}
 		if o, found := lo.Find(node.InstanceType.Offerings, func(o instancetypes.Offering) bool {
-			return o.CapacityType == instancetypes.OnDemand && o.Zone == node.Offering.Zone && !o.Unavailable && sells(pools[node.Pool], node.InstanceType, &o)
+			return o.CapacityType == instancetypes.OnDemand && o.Zone == node.Offering.Zone && !o.Unavailable && pools[node.Pool].allowsOffering(&o)
 		}); found {
 			swaps = append(swaps, swap{m, o})
 		}
@@ -114,21 +113,4 @@ func (p *planner) purchase(staying fleet, plan *packing.Plan, in packing.Input) 
 func mindsMarket(pod *corev1.Pod) bool {
 	return slices.Contains(selectedKeys(&pod.Spec), instancetypes.LabelCapacityType) ||
 		lo.SomeBy(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.TopologyKey == instancetypes.LabelCapacityType })
-}
-
-// sells reports whether a pool allows an offering, going by the labels that the cloud decides.
-func sells(pool packing.Pool, t *instancetypes.InstanceType, o *instancetypes.Offering) bool {
-	label := func(key string) string {
-		value, own := o.Label(nodelabels.Canonical(key))
-		return lo.Ternary(own, value, t.Labels[nodelabels.Canonical(key)])
-	}
-	for key, value := range pool.Labels {
-		if isHardware(key) && label(key) != value {
-			return false
-		}
-	}
-	return lo.EveryBy(pool.Requirements, func(r instancetypes.Requirement) bool {
-		value := label(r.Key)
-		return !isHardware(r.Key) || r.Allows(value, value != "")
-	})
 }

@@ -63,7 +63,7 @@ func (p *planner) cheapest(ctx context.Context) (*choice, error) {
 	for i, narrowing := range all {
 		in := p.base
 		in.Pools = p.narrowed(in.Pools, narrowing)
-		offer := offerOf(in)
+		offer := slices.Concat(lo.Map(in.Pools, func(pool packing.Pool, _ int) offer { return offerOf(pool, in) })...)
 		if slices.ContainsFunc(tried, offer.equals) || slices.ContainsFunc(hopeless, offer.within) {
 			continue
 		}
@@ -104,25 +104,4 @@ func (p *planner) narrowed(pools []packing.Pool, limits narrowing) []packing.Poo
 		}
 		return pool
 	})
-}
-
-// offer says, for every offering of every pool's class, whether the pool may buy it.
-type offer []bool
-
-func offerOf(in packing.Input) (o offer) {
-	for _, pool := range in.Pools {
-		types := in.InstanceTypes[pool.NodeClass]
-		for i := range types {
-			for j := range types[i].Offerings {
-				o = append(o, sells(pool, &types[i], &types[i].Offerings[j]))
-			}
-		}
-	}
-	return o
-}
-
-func (o offer) equals(other offer) bool { return slices.Equal(o, other) }
-
-func (o offer) within(other offer) bool {
-	return slices.EqualFunc(o, other, func(here, there bool) bool { return !here || there })
 }

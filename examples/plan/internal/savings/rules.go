@@ -58,7 +58,8 @@ func (r rule) lift(in packing.Input) (_ packing.Input, pools []string, pods []*c
 // rulesOf returns the rules that an input may have: those of pools first.
 func rulesOf(in packing.Input) []rule {
 	ofPools := lo.FlatMap(in.Pools, func(pool packing.Pool, _ int) []instancetypes.Requirement {
-		return lo.Filter(slices.Concat(pool.Requirements, equalities(pool.Labels)), func(r instancetypes.Requirement, _ int) bool { return isHardware(r.Key) })
+		h := hardwareOf(pool)
+		return slices.Concat(h.ofType, h.ofOffering)
 	})
 	ofPods := lo.FlatMap(in.Cluster.Pods, func(pod *corev1.Pod, _ int) []instancetypes.Requirement {
 		if kube.PartOfNode(pod) {
@@ -129,17 +130,6 @@ func describe(key string, group []instancetypes.Requirement) string {
 	default:
 		return noun + " " + values(r) + " only"
 	}
-}
-
-// isHardware reports whether the cloud decides a label, by the type or the offering.
-func isHardware(key string) bool {
-	key = nodelabels.Canonical(key)
-	_, ofOffering := new(instancetypes.Offering).Label(key)
-	return ofOffering || ofType(key)
-}
-
-func ofType(key string) bool {
-	return key == corev1.LabelArchStable || key == corev1.LabelInstanceTypeStable || strings.HasPrefix(key, "karpenter.k8s.aws/instance-")
 }
 
 func take[T any](field *T) (old T) {

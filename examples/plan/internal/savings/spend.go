@@ -8,7 +8,9 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/admission"
@@ -99,20 +101,36 @@ type scales struct {
 	rules *admission.Rules
 	// ordinary is the median on-demand price of a unit of size, on types with no accelerator.
 	ordinary float64
+	// devices has, by claim, those that it gives each of its pods.
+	devices map[types.NamespacedName]float64
 }
 
 func newScales(c *cluster) scales {
 	var rates []float64
-	for _, types := range c.input.InstanceTypes {
-		for i := range types {
-			if rate := rateOf(&types[i]); !types[i].Accelerated && rate > 0 {
+	for _, class := range c.input.InstanceTypes {
+		for i := range class {
+			if rate := rateOf(&class[i]); !class[i].Accelerated && rate > 0 {
 				rates = append(rates, rate)
 			}
 		}
 	}
 	slices.Sort(rates)
 	objects := c.input.Cluster
-	return scales{admission.NewRules(objects.LimitRanges, objects.RuntimeClasses, objects.PriorityClasses), lo.NthOr(rates, len(rates)/2, 0)}
+	return scales{
+		rules: admission.NewRules(objects.LimitRanges, objects.RuntimeClasses, objects.PriorityClasses), ordinary: lo.NthOr(rates, len(rates)/2, 0),
+		devices: lo.SliceToMap(objects.ResourceClaims, func(claim *resourcev1.ResourceClaim) (types.NamespacedName, float64) {
+			return kube.Name(claim), float64(len(lo.FromPtr(claim.Status.Allocation).Devices.Results)) / float64(max(len(claim.Status.ReservedFor), 1))
+		}),
+	}
+}
+
+// claimed counts a pod's devices, and one for a claim whose allocation is not in the dump.
+func (s scales) claimed(pod *corev1.Pod) float64 {
+	return lo.SumBy(pod.Spec.ResourceClaims, func(claim corev1.PodResourceClaim) float64 {
+		status, _ := lo.Find(pod.Status.ResourceClaimStatuses, func(status corev1.PodResourceClaimStatus) bool { return status.Name == claim.Name })
+		name := lo.FromPtr(cmp.Or(claim.ResourceClaimName, status.ResourceClaimName))
+		return cmp.Or(s.devices[types.NamespacedName{Namespace: kube.Namespace(pod.Namespace), Name: name}], 1)
+	})
 }
 
 // size counts a vCPU as nine GiB, which is near what EC2's c, m and r families charge.
@@ -143,14 +161,11 @@ func (s scales) weigh(m *machine, pods []*corev1.Pod) []float64 {
 	}
 	requests := lo.Map(pods, func(pod *corev1.Pod, _ int) kube.Amounts { return s.requests(pod) })
 	room := kube.AmountsOf(lo.Assign(m.kind.Allocatable, m.node.Status.Allocatable))
-	divide := func(worth float64, names ...corev1.ResourceName) {
-		parts := lo.Map(requests, func(r kube.Amounts, _ int) float64 {
-			return lo.SumBy(names, func(name corev1.ResourceName) float64 { return float64(r.Of(name)) / float64(max(room.Of(name), 1)) })
-		})
-		if len(names) > 1 && lo.Sum(parts) == 0 {
-			// Devices that are claimed are not among the requests.
-			parts = lo.Map(pods, func(pod *corev1.Pod, _ int) float64 { return float64(len(pod.Spec.ResourceClaims)) })
-		}
+	part := func(i int, name corev1.ResourceName) float64 {
+		return float64(requests[i].Of(name)) / float64(max(room.Of(name), 1))
+	}
+	divide := func(worth float64, partOf func(pod int) float64) {
+		parts := lo.Times(len(pods), partOf)
 		used := lo.Sum(parts)
 		for i, part := range parts {
 			weights[i] += worth * part / max(used, 1)
@@ -158,12 +173,16 @@ func (s scales) weigh(m *machine, pods []*corev1.Pod) []float64 {
 		weights[len(pods)] += worth * max(1-used, 0)
 	}
 	cpu, memory := size(m.kind.Capacity)
-	divide(cpu, corev1.ResourceCPU)
-	divide(memory, corev1.ResourceMemory)
+	divide(cpu, func(i int) float64 { return part(i, corev1.ResourceCPU) })
+	divide(memory, func(i int) float64 { return part(i, corev1.ResourceMemory) })
 	if m.kind.Accelerated && s.ordinary > 0 {
+		whole := []corev1.ResourceName{instancetypes.ResourceNVIDIAGPU, instancetypes.ResourceAMDGPU, instancetypes.ResourceGaudi, instancetypes.ResourceNeuron}
+		devices := lo.SumBy(whole, func(name corev1.ResourceName) int64 { return kube.Amount(name, m.kind.Capacity[name]) })
 		// Accelerators are worth what the type costs beyond an ordinary one of its size.
-		divide((cpu+memory)*max(rateOf(m.kind)/s.ordinary-1, 0), instancetypes.ResourceNVIDIAGPU, instancetypes.ResourceAMDGPU,
-			instancetypes.ResourceGaudi, instancetypes.ResourceNeuron, instancetypes.ResourceNeuronCore)
+		divide((cpu+memory)*max(rateOf(m.kind)/s.ordinary-1, 0), func(i int) float64 {
+			requested := lo.SumBy(whole, func(name corev1.ResourceName) float64 { return part(i, name) })
+			return requested + part(i, instancetypes.ResourceNeuronCore) + s.claimed(pods[i])/float64(max(devices, 1))
+		})
 	}
 	return weights
 }
