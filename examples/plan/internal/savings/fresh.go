@@ -19,6 +19,8 @@ type planner struct {
 	progress   progress
 	// base has only the pools that may buy, and a controller for every pod.
 	base packing.Input
+	// suspects are the nodes that an earlier layout had to keep.
+	suspects fleet
 }
 
 func newPlanner(c *cluster, commitment Commitment, progress progress) *planner {
@@ -26,7 +28,7 @@ func newPlanner(c *cluster, commitment Commitment, progress progress) *planner {
 	base.Cache, base.Unavailable = new(packing.Cache), nil
 	base.Pools = lo.Filter(base.Pools, func(pool packing.Pool, _ int) bool { return c.kinds[pool.Name] != Replaced })
 	base.Cluster.Pods = lo.Map(base.Cluster.Pods, func(pod *corev1.Pod, _ int) *corev1.Pod { return recreated(pod) })
-	return &planner{c, commitment, progress, base}
+	return &planner{cluster: c, commitment: commitment, progress: progress, base: base}
 }
 
 func (p *planner) pack(ctx context.Context, in packing.Input) (*packing.Plan, error) {
@@ -49,7 +51,11 @@ const maxAttempts = 5
 
 // layOut replaces every node that is not held. One with a pod that gets no new place stays, with all its pods.
 func (p *planner) layOut(ctx context.Context, in packing.Input) (*layout, error) {
-	l, stuck := &layout{}, map[string]bool{}
+	stuck, err := p.stillStuck(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	l := &layout{}
 	stays := func(m *machine, _ int) bool { return m.held != "" || stuck[m.node.Name] }
 	for range maxAttempts {
 		staying, leaving := lo.FilterReject(p.cluster.fleet, stays)
@@ -72,6 +78,20 @@ func (p *planner) layOut(ctx context.Context, in packing.Input) (*layout, error)
 	l.fleet, l.stuck = p.cluster.fleet, p.cluster.fleet.where(func(m *machine) bool { return m.held == "" })
 	l.bound = l.fleet.cost()
 	return l, nil
+}
+
+// stillStuck tries the suspects alone, which is quick, and mostly saves a whole attempt.
+func (p *planner) stillStuck(ctx context.Context, in packing.Input) (map[string]bool, error) {
+	if in.Leaving = p.suspects.names(); len(in.Leaving) == 0 {
+		return map[string]bool{}, nil
+	}
+	plan, err := p.pack(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	return lo.FilterSliceToMap(plan.Unschedulable, func(left packing.LeftOut) (string, bool, bool) {
+		return left.Pod.Spec.NodeName, true, !left.Reason.Temporary
+	}), nil
 }
 
 // purchase adds a plan's nodes to a fleet. The packer knows nothing of a commitment, so

@@ -73,7 +73,7 @@ func (p *planner) cheapest(ctx context.Context) (*choice, error) {
 			return nil, err
 		}
 		if tried = append(tried, offer); best.layout == nil {
-			best.layout, best.widest = l, l
+			best.layout, best.widest, p.suspects = l, l, l.stuck
 		} else if p.billed(l.fleet) < p.billed(best.fleet) {
 			best.layout, best.narrowed = l, narrowing
 		}
