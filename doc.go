@@ -11,9 +11,10 @@
 //
 // # Where to start
 //
-// To write an operator, start with [provisioning]. It runs the whole cycle and
-// holds no Kubernetes client: it decides, and your client acts. Give it
-// [awsprovider] in production and [fake] in tests.
+// To write an operator, add [operator] to a controller-runtime manager. Under it is
+// [provisioning], which runs the whole cycle and holds no Kubernetes client: it decides,
+// and a client acts. Give either [awsprovider] in production. In tests, give them
+// [fake], and let [fakecluster] play the cluster.
 //
 // To estimate costs or to see why a pod has no node, [packing] is enough, with
 // types and prices from [instancetypes]. It is pure, and needs no account.
@@ -22,12 +23,16 @@
 // with [cloudprovidertest].
 //
 // Beside these, [amis] describes how nodes boot, [manifests] reads Kubernetes and
-// Karpenter YAML, and [fakeaws] lets the real AWS provider and SDK run offline.
-// Only awsprovider and fakeaws link the AWS SDK, and nothing links client-go.
+// Karpenter YAML, [specs] has pools and classes for a custom resource, and [fakeaws] lets
+// the real AWS provider and SDK run offline. Only awsprovider and fakeaws link the AWS SDK.
+// Only the operator, which is a module of its own, links client-go.
 //
 // Nothing in this module has run against real AWS yet. The manual is in the
 // repository's docs folder.
 //
+// [operator]: https://pkg.go.dev/github.com/fleetpack/fleetpack/provisioning/operator
+// [fakecluster]: https://pkg.go.dev/github.com/fleetpack/fleetpack/fake/fakecluster
+// [specs]: https://pkg.go.dev/github.com/fleetpack/fleetpack/provisioning/specs
 // [provisioning]: https://pkg.go.dev/github.com/fleetpack/fleetpack/provisioning
 // [awsprovider]: https://pkg.go.dev/github.com/fleetpack/fleetpack/cloudprovider/awsprovider
 // [fake]: https://pkg.go.dev/github.com/fleetpack/fleetpack/fake
@@ -39,9 +44,3 @@
 // [manifests]: https://pkg.go.dev/github.com/fleetpack/fleetpack/provisioning/manifests
 // [fakeaws]: https://pkg.go.dev/github.com/fleetpack/fleetpack/fake/fakeaws
 package fleetpack
-
-// With these, "go get" of the module's path fetches all that a first program needs.
-import (
-	_ "github.com/fleetpack/fleetpack/fake"         // The cloud for tests.
-	_ "github.com/fleetpack/fleetpack/provisioning" // The loop, and through it the packer.
-)

@@ -39,7 +39,7 @@ func withPrefix(paths []string, prefixes ...string) []string {
 
 func TestHeavyDependenciesStayWhereTheyBelong(t *testing.T) {
 	for path, linked := range dependencies(t) {
-		assert.Empty(t, withPrefix(linked, "k8s.io/client-go", "sigs.k8s.io/controller-runtime", "sigs.k8s.io/karpenter", "github.com/aws/karpenter"), path)
+		assert.Empty(t, withPrefix(linked, "k8s.io/client-go", "sigs.k8s.io/controller-runtime", "sigs.k8s.io/karpenter", "github.com/aws/karpenter", "github.com/google/cel-go"), path)
 		if len(withPrefix([]string{path}, "./cloudprovider/awsprovider", "./fake/fakeaws", "./examples/")) == 0 {
 			assert.Empty(t, withPrefix(linked, "github.com/aws/"), path)
 		}
@@ -50,7 +50,7 @@ func TestHeavyDependenciesStayWhereTheyBelong(t *testing.T) {
 func TestTheInsideOfPackingImportsOneWay(t *testing.T) {
 	linked := dependencies(t)
 	var layers []string
-	for _, name := range []string{"bitset", "signature", "reason", "cutstock", "rehearsal", "target", "constraint", "compile", "placement", "scaledown"} {
+	for _, name := range []string{"bitset", "signature", "reason", "cutstock", "rehearsal", "target", "device", "constraint", "compile", "placement", "scaledown"} {
 		path := "./packing/internal/" + name
 		require.Contains(t, linked, path)
 		assert.Subset(t, layers, withPrefix(linked[path], "./packing"), path)
@@ -80,6 +80,8 @@ func TestPackagesKeepToTheirLayers(t *testing.T) {
 		"./cloudprovider/cloudprovidertest": {"./instancetypes", "./cloudprovider"},
 		"./provisioning":                    {"./instancetypes", "./packing", "./cloudprovider"},
 		"./provisioning/manifests":          {"./instancetypes", "./packing", "./amis"},
+		"./provisioning/specs":              {"./instancetypes", "./packing", "./amis"},
+		"./fake/fakecluster":                {"./instancetypes", "./amis", "./cloudprovider", "./packing", "./provisioning", "./fake"},
 		"./fake":                            {"./instancetypes", "./amis", "./cloudprovider"},
 		"./fake/fakeaws":                    {"./instancetypes", "./amis", "./cloudprovider", "./fake"},
 	} {
