@@ -18,7 +18,7 @@ import (
 // ProvisioningRequest is an object of that kind in autoscaling.x-k8s.io/v1: it asks for room
 // for pods that do not exist yet, as Kueue does before it admits a job. All that a
 // [Provisioner] must remember of one is in its Conditions.
-type ProvisioningRequest struct {
+type ProvisioningRequest struct { //nolint:revive // The name is the kind's.
 	Namespace, Name string
 	UID             types.UID
 	// ResourceVersion goes into [RequestUpdate.Patch].
@@ -36,7 +36,7 @@ type ProvisioningRequest struct {
 }
 
 // ProvisioningClass is a request's spec.provisioningClassName.
-type ProvisioningClass string
+type ProvisioningClass string //nolint:revive // A bare Class would be taken for a node class.
 
 // The standard classes.
 const (
