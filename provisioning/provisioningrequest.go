@@ -18,7 +18,9 @@ import (
 // ProvisioningRequest is an object of that kind in autoscaling.x-k8s.io/v1: it asks for room
 // for pods that do not exist yet, as Kueue does before it admits a job. All that a
 // [Provisioner] must remember of one is in its Conditions.
-type ProvisioningRequest struct { //nolint:revive // The name is the kind's.
+//
+//nolint:revive // The name is the kind's.
+type ProvisioningRequest struct {
 	Namespace, Name string
 	UID             types.UID
 	// ResourceVersion goes into [RequestUpdate.Patch].
@@ -36,7 +38,9 @@ type ProvisioningRequest struct { //nolint:revive // The name is the kind's.
 }
 
 // ProvisioningClass is a request's spec.provisioningClassName.
-type ProvisioningClass string //nolint:revive // A bare Class would be taken for a node class.
+//
+//nolint:revive // A bare Class would be taken for a node class.
+type ProvisioningClass string
 
 // The standard classes.
 const (
