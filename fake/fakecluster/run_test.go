@@ -221,7 +221,7 @@ func TestMistakesInSettingUpAreNamed(t *testing.T) {
 }
 
 func BenchmarkSettle(b *testing.B) {
-	for _, pods := range []int{100, 1000, 10_000} {
+	for _, pods := range []int{100, 1000} {
 		b.Run(fmt.Sprint(pods, " pods"), func(b *testing.B) {
 			for b.Loop() {
 				c, _ := operated(b, scalingDown())
