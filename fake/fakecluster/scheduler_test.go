@@ -182,6 +182,15 @@ func TestAGangKeepsToOneDomain(t *testing.T) {
 	assert.Equal(t, []string{"-", "b1", "b2"}, places(c, "web"))
 }
 
+func TestAnElasticGangStartsWithItsSmallPodsIfItMust(t *testing.T) {
+	c, member := withNodes("a1"), map[string]string{"job": "train"}
+	c.Gangs = []packing.Gang{{Name: "job", Selector: &metav1.LabelSelector{MatchLabels: member}, MinCount: 2}}
+	c.Scale(fake.Workload{Name: "large", MilliCPU: 4000, Labels: member}, 1)
+	c.Scale(fake.Workload{Name: "web", MilliCPU: 2000, Labels: member}, 2)
+	c.Advance(0)
+	assert.Equal(t, []string{"a1", "a1"}, places(c, "web"))
+}
+
 func TestAGangOfSeveralShapesIsPackedIfItMustBe(t *testing.T) {
 	c := withNodes("a1")
 	addNode(c, "a2", 6)

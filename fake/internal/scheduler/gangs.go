@@ -47,17 +47,23 @@ func (s *Scheduler) gangOf(group *podgroup.Group) *gang {
 	return g
 }
 
-// placeGang places enough of the gang in one domain, or nothing. Where spreading the
-// pods leaves one without room it packs them, as a real scheduler's next try might.
+// placeGang places enough of the gang in one domain, or nothing. Where spreading the pods
+// leaves too many without room it packs them, and then starts with the small ones, as a
+// real scheduler's later tries might.
 func (s *Scheduler) placeGang(g *gang) {
 	if g.Fault != nil || len(g.waiting) < g.needed {
 		return
 	}
-	for _, choose := range []chooser{s.best, tightest} {
+	smallFirst := slices.Clone(g.waiting)
+	slices.Reverse(smallFirst)
+	for _, try := range []struct {
+		pods   []*pod
+		choose chooser
+	}{{g.waiting, s.best}, {g.waiting, tightest}, {smallFirst, tightest}} {
 		for _, hosts := range s.domainsOf(g) {
 			mark, claims := len(s.placed), s.devices.Claims
-			for _, p := range g.waiting {
-				s.place(p, hosts, choose)
+			for _, p := range try.pods {
+				s.place(p, hosts, try.choose)
 			}
 			if len(s.placed)-mark >= max(g.needed, 1) {
 				return
