@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,7 +61,7 @@ func TestTwoMovesDoNotCountOnOneDevice(t *testing.T) {
 	scheduleOn(t, &e.Input.Cluster, "y", e.pod("", trainer))
 	e.outdate("x", "y")
 	plan, err := packing.ScaleDown(t.Context(), e.ScaleDownInput)
-	assert.NoError(t, err)
+	require.NoError(t, err)
 	assert.Len(t, plan.Proposals, 2)
 	assert.NoError(t, e.carryOut(0, plan.Proposals...))
 }
@@ -87,15 +88,15 @@ func TestRecheckWaitsForTheReplacementsDevices(t *testing.T) {
 	e := deviceEstate(t)
 	e.outdate("x")
 	plan, err := packing.ScaleDown(t.Context(), e.ScaleDownInput)
-	assert.NoError(t, err)
+	require.NoError(t, err)
 	proposal := plan.Proposals[0]
 	replacement := e.launch(&proposal)[0]
 	blockers, err := packing.Recheck(t.Context(), e.ScaleDownInput, proposal)
-	assert.NoError(t, err)
+	require.NoError(t, err)
 	assert.NotEmpty(t, blockers)
 
 	e.publish(replacement.Name, "a", "b")
 	blockers, err = packing.Recheck(t.Context(), e.ScaleDownInput, proposal)
-	assert.NoError(t, err)
+	require.NoError(t, err)
 	assert.Empty(t, blockers)
 }

@@ -43,8 +43,9 @@ func (s *scene) claiming(name string, pods int, gpus int64, edits ...claimEdit) 
 	return s.add(workload, pods)
 }
 
-// sharedClaim adds a claim for one GPU, and returns the edit that has a pod name it.
-func (s *scene) sharedClaim(name string) func(*corev1.PodSpec) {
+// sharedClaim adds the claim "gpu", for one GPU, and returns the edit that has a pod name it.
+func (s *scene) sharedClaim() func(*corev1.PodSpec) {
+	name := "gpu"
 	template := fake.Workload{Name: name, Claims: map[string]int64{nvidiaClass: 1}}.ResourceClaimTemplate()
 	s.Cluster.ResourceClaims = append(s.Cluster.ResourceClaims, &resourcev1.ResourceClaim{ObjectMeta: template.ObjectMeta, Spec: template.Spec.Spec})
 	return func(spec *corev1.PodSpec) {
@@ -244,7 +245,7 @@ func TestAPodWithAnAllocatedClaimGoesToItsDevices(t *testing.T) {
 
 func TestPodsThatShareAClaimShareANode(t *testing.T) {
 	s := deviceScene(t, "m5.large", "g4dn.xlarge", "g4dn.2xlarge")
-	shared := s.sharedClaim("gpu")
+	shared := s.sharedClaim()
 	pods := slices.Concat(s.add(app("a", 2000), 2, shared), s.add(app("b", 2000), 1, shared))
 	plan := s.planAll()
 	assert.Equal(t, []string{"a-0 a-1 b-0"}, each(plan, nodePods))
@@ -266,7 +267,7 @@ func TestPodsThatShareAClaimShareANode(t *testing.T) {
 func TestAClaimServesAtMost256Pods(t *testing.T) {
 	s := deviceScene(t, "g4dn.16xlarge")
 	s.sold("g4dn.16xlarge").Allocatable = lo.Assign(s.sold("g4dn.16xlarge").Allocatable, resources("pods", "500"))
-	s.add(app("a", 10), 257, s.sharedClaim("gpu"))
+	s.add(app("a", 10), 257, s.sharedClaim())
 	assert.Equal(t, "resource claim gpu has the 256 pods that one claim can serve", s.onlyReason().Message)
 }
 
@@ -364,17 +365,20 @@ func TestClaimsThatCannotBeMetSayWhy(t *testing.T) {
 			packing.ReasonDevice, claim(1, withCEL("device.attributes['gpu.nvidia.com'].brand == 'Tesla'")),
 		},
 		`resource claim template a: request devices-0: the selector "1 < 2" is not supported without a CEL evaluator`: {packing.ReasonUnsupported, claim(1, withCEL("1 < 2"))},
-		`device class "tpu" does not exist`:           {packing.ReasonDevice, claim(1, ofClass("tpu"))},
-		"All under a constraint is not supported":     {packing.ReasonUnsupported, claim(1, exactly(allDevices), withOne("a.io/root"))},
+		`device class "tpu" does not exist`: {packing.ReasonDevice, claim(1, ofClass("tpu"))},
+		"All under a constraint":            {packing.ReasonUnsupported, claim(1, exactly(allDevices), withOne("a.io/root"))},
+		"or in firstAvailable is not supported": {packing.ReasonUnsupported, claim(1, func(c *resourcev1.DeviceClaim) {
+			c.Requests[0] = resourcev1.DeviceRequest{FirstAvailable: []resourcev1.DeviceSubRequest{{DeviceClassName: nvidiaClass, AllocationMode: "All"}}}
+		})},
 		"count is negative":                           {packing.ReasonDevice, claim(-1)},
 		"it asks for over 32 devices":                 {packing.ReasonDevice, claim(1 << 40)},
 		`allocationMode "all" is not supported`:       {packing.ReasonUnsupported, claim(1, exactly(func(r *resourcev1.ExactDeviceRequest) { r.AllocationMode = "all" }))},
 		"must have one of exactly and firstAvailable": {packing.ReasonDevice, claim(1, func(c *resourcev1.DeviceClaim) { c.Requests[0].Exactly = nil })},
 		"a constraint without matchAttribute":         {packing.ReasonUnsupported, claim(1, func(c *resourcev1.DeviceClaim) { c.Constraints = []resourcev1.DeviceConstraint{{}} })},
 		"resource claim template a does not exist":    {packing.ReasonDevice, func(s *scene) { s.claiming("a", 1, 1); s.Cluster.ResourceClaimTemplates = nil }},
-		"resource claim gpu does not exist":           {packing.ReasonDevice, func(s *scene) { s.add(app("a", 1), 1, s.sharedClaim("gpu")); s.Cluster.ResourceClaims = nil }},
+		"resource claim gpu does not exist":           {packing.ReasonDevice, func(s *scene) { s.add(app("a", 1), 1, s.sharedClaim()); s.Cluster.ResourceClaims = nil }},
 		"resource claim gpu is being deleted": {packing.ReasonDevice, func(s *scene) {
-			s.add(app("a", 1), 1, s.sharedClaim("gpu"))
+			s.add(app("a", 1), 1, s.sharedClaim())
 			s.Cluster.ResourceClaims[0].DeletionTimestamp = &metav1.Time{}
 		}},
 		`"" must have one of resourceClaimName and resourceClaimTemplateName`: {packing.ReasonDevice, func(s *scene) {
@@ -426,7 +430,7 @@ func TestBadDeviceTemplatesAreErrors(t *testing.T) {
 		"depends on more than": {Driver: "a", Requirements: instancetypes.Requirements{{Key: zoneKey, Operator: instancetypes.Exists}}},
 	} {
 		_, err := packing.Pack(t.Context(), packing.Input{Options: packing.Options{DeviceTemplates: []packing.DeviceTemplate{template}}})
-		assert.ErrorContains(t, err, "DeviceTemplates[0]")
+		require.ErrorContains(t, err, "DeviceTemplates[0]")
 		assert.ErrorContains(t, err, want)
 	}
 }

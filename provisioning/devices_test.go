@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -115,7 +116,7 @@ func TestANodeWithASliceMissingIsNotReady(t *testing.T) {
 		if all := snapshot.Cluster.ResourceSlices; len(all) > 0 && !complete {
 			partial := all[0].DeepCopy()
 			partial.Spec.Pool.ResourceSliceCount = 2
-			snapshot.Cluster.ResourceSlices = append(all[:0:0], partial)
+			snapshot.Cluster.ResourceSlices = []*resourcev1.ResourceSlice{partial}
 		}
 	}
 	r.Scale(claimingGPUs("train", 1), 4)

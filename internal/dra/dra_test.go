@@ -6,6 +6,7 @@ import (
 
 	"github.com/samber/lo"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -26,13 +27,13 @@ func TestPlainMatcher(t *testing.T) {
 		"device.attributes['a.io'].missing == 1 && device.driver == 'b.io'":          false,
 	} {
 		got, err := dra.Plain{}.MatchDevice(expression, "a.io", device)
-		assert.NoError(t, err, expression)
+		require.NoError(t, err, expression)
 		assert.Equal(t, want, got, expression)
 	}
 	for _, expression := range []string{"device.attributes['b.io'].name == '1'", "device.attributes['a.io'].driver == '1.0.0'"} {
 		_, err := dra.Plain{}.MatchDevice(expression, "a.io", device)
-		assert.Error(t, err, expression)
-		assert.NotErrorIs(t, err, dra.ErrUnsupported, expression)
+		require.Error(t, err, expression)
+		require.NotErrorIs(t, err, dra.ErrUnsupported, expression)
 	}
 	for _, expression := range []string{"", "true", "device.driver == 'a' || device.driver == 'a.io'", "device.driver == 'a && b'", `device.driver == '\x61.io'`, "device.attributes[''].a == 1"} {
 		_, err := dra.Plain{}.MatchDevice(expression, "a.io", device)

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -47,7 +48,7 @@ func TestMatchDevice(t *testing.T) {
 		"device.allowMultipleAllocations":                                                          false,
 	} {
 		got, err := matcher.MatchDevice(expression, "gpu.nvidia.com", h100())
-		assert.NoError(t, err, expression)
+		require.NoError(t, err, expression)
 		assert.Equal(t, want, got, expression)
 	}
 }

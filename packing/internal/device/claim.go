@@ -118,9 +118,10 @@ func (s *Store) alternativesOf(spec *resourcev1.DeviceRequest, use dra.Use) (alt
 				r.ties = append(r.ties, i)
 			}
 		}
-		// One node whose devices break such a constraint makes the scheduler give up on every node.
-		if r.all && len(r.ties) > 0 {
-			return nil, fmt.Errorf("allocationMode All under a constraint %w: give a count", dra.ErrUnsupported)
+		// One node whose devices break such a constraint makes the scheduler give up on every node. And
+		// after the first device of such an alternative, it goes on with the count of the first alternative.
+		if r.all && (len(r.ties) > 0 || spec.Exactly == nil) {
+			return nil, fmt.Errorf("allocationMode All under a constraint or in firstAvailable %w: give a count", dra.ErrUnsupported)
 		}
 		alternatives = append(alternatives, r)
 	}
