@@ -45,9 +45,9 @@ type Options struct {
 	// Interruptions, if set, is read for notices: the AWS provider, once it has a queue.
 	Interruptions cloudprovider.InterruptionSource
 
-	// Each of the next three reads more kinds, and needs the rights to. A kind that
-	// the cluster lacks is looked for again each minute.
-
+	// Gangs, ProvisioningRequests and DeviceClaims each read more kinds, and need the
+	// rights to. A kind that the cluster lacks is looked for again each minute.
+	//
 	// Gangs reads the Workloads and PodGroups of Kubernetes, scheduler-plugins and Volcano.
 	// Kueue's pod groups, and [Config.Gangs], are served without it.
 	Gangs bool
@@ -78,6 +78,7 @@ type Options struct {
 	// under [Add], and none under [New].
 	Metrics prometheus.Registerer
 	// Now is the clock of the rounds, for a test that skips ahead. Nil means time.Now.
+	// Under [Add] it must be safe for concurrent use.
 	Now func() time.Time
 }
 

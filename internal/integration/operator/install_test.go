@@ -21,8 +21,8 @@ const (
 	operatorModule = repository + "/provisioning/operator"
 )
 
-// This installs what is committed. If that does not build, the operator
-// needs a newer library than it requires: run .ci/pin.
+// This installs what is committed, and needs the whole history. If it does not
+// build, the operator needs a newer library than it requires: run .ci/pin.
 func TestThirtyLinesOutsideTheCheckout(t *testing.T) {
 	r := newRig(t)
 	program, dir := readFile(t, exampleDir+"/minimal/main.go"), t.TempDir()
