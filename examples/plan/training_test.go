@@ -56,3 +56,17 @@ func TestTheReportPricesAndMovesAPodWithAnAllocatedClaim(t *testing.T) {
 	assert.Greater(t, r.Spend.Idle, r.Today.Cost/2, "three of the four GPUs are idle")
 	assert.Greater(t, r.Spend.Workloads, r.Today.Cost/10)
 }
+
+func TestAProvisioningRequestIsPlannedWholeOrNotAtAll(t *testing.T) {
+	request := object("v1", "PodTemplate", "workers", "template: {spec: {containers: [{name: main, resources: {requests: {cpu: 7}}}]}}") +
+		object("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "job",
+			"spec: {provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io, podSets: [{podTemplateRef: {name: workers}, count: 3}]}")
+	limited := func(nodes string) string {
+		return class("") + strings.Replace(pool("p", "c", ""), "spec: {", "spec: {limits: {nodes: "+nodes+"}, ", 1) + request
+	}
+	out := planned(t, limited("3"), "--catalog", smallCatalog(t), "--launch")
+	require.Len(t, out.Nodes, 3)
+	assert.Equal(t, []string{"default/ProvisioningRequest/job"}, out.Nodes[0].Gangs)
+	assert.Len(t, out.Fleets, 1)
+	assert.Empty(t, planned(t, limited("2"), "--catalog", smallCatalog(t)).Nodes)
+}

@@ -69,8 +69,8 @@ func (s *scene) pool(name string, requirements ...instancetypes.Requirement) *pa
 }
 
 // plainPool is named p, and sells amd64 on demand.
-func (s *scene) plainPool() *packing.Pool {
-	return s.pool("p", in(archKey, "amd64"), in(marketKey, "on-demand"))
+func (s *scene) plainPool() {
+	s.pool("p", in(archKey, "amd64"), in(marketKey, "on-demand"))
 }
 
 // node adds one on demand in the pool p. A label is KEY=VALUE, or KEY= to remove one.

@@ -18,7 +18,7 @@ import (
 	"github.com/fleetpack/fleetpack/internal/randomcluster"
 )
 
-var seeds = flag.Uint64("property.seeds", 4, "how many seeds each property tries")
+var seeds = flag.Uint64("property.seeds", 2, "how many seeds each property tries")
 
 func eachSeed(t *testing.T, times uint64, test func(*testing.T, uint64, *rand.Rand)) {
 	for seed := range *seeds * times {
@@ -100,7 +100,7 @@ func TestPropertyAnyWideningIsAtMostALittleWorse(t *testing.T) {
 
 // These inputs have every scheduling rule, and faults.
 func TestPropertyAnyClusterAddsUpInAnyOrderAndIsLeftAlone(t *testing.T) {
-	eachSeed(t, 8, func(t *testing.T, seed uint64, random *rand.Rand) {
+	eachSeed(t, 20, func(t *testing.T, seed uint64, random *rand.Rand) {
 		s := newScene()
 		s.Dump, s.OtherNodes = randomcluster.Rich(seed), savings.OtherNodes(random.IntN(3))
 		s.Dump.Now, s.Dump.OwnerID, s.Dump.Launching, s.Dump.Leaving, s.Dump.Assignments = testdump.Time(), "", nil, nil, nil

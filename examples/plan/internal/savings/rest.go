@@ -19,7 +19,7 @@ import (
 
 const (
 	// restWork is the most decisions times pods.
-	restWork = 4_000_000
+	restWork = 1_200_000
 	// calm is how many decisions in a row must propose nothing. Each tries other nodes.
 	calm = 3
 	// pause is the time between decisions. After a day of quiet, a move has as long to pay back as it ever gets.

@@ -22,14 +22,15 @@ import (
 )
 
 // oversized has a pod that an m5.large would hold, on a node for 44 cents.
-func oversized() (*scene, *corev1.Node, *corev1.Pod) {
+func oversized() (*scene, *corev1.Pod) {
 	s := newScene()
 	s.plainPool()
-	return s, s.node("big", "m5.2xlarge"), s.pod("web", "big", "1500m")
+	s.node("big", "m5.2xlarge")
+	return s, s.pod("web", "big", "1500m")
 }
 
 func TestTheFourBills(t *testing.T) {
-	s, _, _ := oversized()
+	s, _ := oversized()
 	s.node("empty", "m5.large").Spec.Unschedulable = true
 	r := s.analyze(t)
 	assert.Equal(t, cents(54, 10, 10, 10), costs(r.Bills))
@@ -66,7 +67,7 @@ func TestWhatStopsScaleDownHoldsAndWhatPacesItDoesNot(t *testing.T) {
 		"ban by day":     {disruption(packing.Disruption{ConsolidateAfter: 1 << 60, Budgets: []packing.Budget{{Nodes: "0", Schedule: "@daily", Duration: 3600e9 * 20}}}), ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, _, pod := oversized()
+			s, pod := oversized()
 			test.edit(s, pod)
 			r := s.analyze(t)
 			assert.Equal(t, cents(44, lo.Ternary[savings.Money](test.want == "", 10, 44), 10, 10), costs(r.Bills))
@@ -96,7 +97,7 @@ func TestANodeThatCannotBeJudgedIsNamedAndSavesNothing(t *testing.T) {
 		}, savings.NoteStatic, 10},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, _, _ := oversized()
+			s, _ := oversized()
 			test.add(s)
 			s.Dump.Cluster.Nodes[1].Spec.Unschedulable = true
 			r := s.analyze(t)
@@ -107,7 +108,7 @@ func TestANodeThatCannotBeJudgedIsNamedAndSavesNothing(t *testing.T) {
 }
 
 func TestAPodThatNoPoolTakesKeepsItsNodeInTheBill(t *testing.T) {
-	s, _, _ := oversized()
+	s, _ := oversized()
 	s.node("special", "m5.2xlarge", "licence=yes")
 	s.pod("tied", "special", "7").Spec.NodeSelector = map[string]string{"licence": "yes"}
 	r := s.analyze(t)
@@ -116,14 +117,14 @@ func TestAPodThatNoPoolTakesKeepsItsNodeInTheBill(t *testing.T) {
 }
 
 func TestReplicasThatEndOnOneNodeAreNamed(t *testing.T) {
-	s, _, first := oversized()
+	s, first := oversized()
 	s.node("other", "m5.large")
 	s.pod("web-2", "other", "100m").OwnerReferences = first.OwnerReferences
 	assert.Equal(t, []string{"shop/web"}, named(s.analyze(t), savings.NoteOneNode))
 }
 
 func TestAGangIsPlannedWithItsFinishedMembersAndNotMoved(t *testing.T) {
-	s, _, running := oversized()
+	s, running := oversized()
 	done := s.pod("done", "big", "1")
 	done.Status.Phase, done.Labels, running.Labels = corev1.PodSucceeded, map[string]string{"job": "j"}, map[string]string{"job": "j"}
 	s.Dump.Gangs = []packing.Gang{{Namespace: "shop", Name: "j", MinCount: 2, Selector: &metav1.LabelSelector{MatchLabels: done.Labels}}}
@@ -133,7 +134,7 @@ func TestAGangIsPlannedWithItsFinishedMembersAndNotMoved(t *testing.T) {
 }
 
 func TestPodsThatDoNotRun(t *testing.T) {
-	s, _, _ := oversized()
+	s, _ := oversized()
 	s.pod("fits", "", "1500m")
 	s.pod("waits", "", "7")
 	s.pod("stray", "elsewhere", "7")
@@ -149,7 +150,7 @@ func TestPodsThatDoNotRun(t *testing.T) {
 
 func TestDaemonsTakeRoomWithoutTheirSets(t *testing.T) {
 	for _, kind := range []string{"DaemonSet", "Node"} {
-		s, _, _ := oversized()
+		s, _ := oversized()
 		s.pod("agent-big", "big", "1").OwnerReferences[0] = metav1.OwnerReference{Kind: kind, Name: "agent", Controller: new(true)}
 		r := s.analyze(t)
 		assert.Equal(t, cents(44, 44, 44, 44), costs(r.Bills), kind)
@@ -256,7 +257,8 @@ func TestAWiderPoolThatThePackerServesWorse(t *testing.T) {
 		return s.analyze(t)
 	}
 	narrow, wide := fresh("amd64"), fresh("amd64", "arm64")
-	assert.Equal(t, cents(5, 5), []savings.Money{narrow.Fresh.Cost, wide.Fresh.Cost})
+	assert.Equal(t, 5*cent, narrow.Fresh.Cost)
+	assert.Equal(t, 5*cent, wide.Fresh.Cost)
 	assert.NotNil(t, named(wide, savings.NoteNarrowed))
 }
 
@@ -287,7 +289,9 @@ func TestASavingsPlan(t *testing.T) {
 			s.pod(name, name, "1800m")
 		}
 		r := s.analyze(t)
-		assert.Equal(t, cents(test.today, test.spotSaves, test.unused), []savings.Money{r.Today.Cost, dear(r)["on-demand only"], r.Spend.UnusedCommitment})
+		assert.Equal(t, test.today*cent, r.Today.Cost)
+		assert.Equal(t, test.spotSaves*cent, dear(r)["on-demand only"])
+		assert.Equal(t, test.unused*cent, r.Spend.UnusedCommitment)
 
 		s.Dump.Pools[0].Requirements = instancetypes.Requirements{in(archKey, "amd64")}
 		r = s.analyze(t)
@@ -332,7 +336,7 @@ func TestAGPUIsPaidForByThePodThatAsksForIt(t *testing.T) {
 }
 
 func TestACancelledAnalysisFails(t *testing.T) {
-	s, _, _ := oversized()
+	s, _ := oversized()
 	ctx, cancel := context.WithCancel(t.Context())
 	s.Plan, s.Progress = &packing.Plan{}, func(string) { cancel() }
 	_, err := savings.Analyze(ctx, s.Input)

@@ -2,6 +2,7 @@
 package testdump
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -174,9 +175,17 @@ func (m *maker) addPod(meta metav1.ObjectMeta, ownerKind, owner string, spec cor
 
 // Write writes a cluster that [New] made as "kubectl get -o json" would.
 func Write(w io.Writer, c packing.Cluster) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "    ")
-	return encoder.Encode(map[string]any{"apiVersion": "v1", "kind": "List", "items": slices.Concat(
-		lo.ToAnySlice(c.Nodes), lo.ToAnySlice(c.Pods), lo.ToAnySlice(c.DaemonSets), lo.ToAnySlice(c.PodDisruptionBudgets),
-	)})
+	// One item at a time keeps the writer small, and a child process's peak memory starts at its parent's.
+	buffer := bufio.NewWriter(w)
+	encoder := json.NewEncoder(buffer)
+	encoder.SetIndent("        ", "    ")
+	fmt.Fprint(buffer, `{"apiVersion": "v1", "kind": "List", "items": [`)
+	for i, item := range slices.Concat(lo.ToAnySlice(c.Nodes), lo.ToAnySlice(c.Pods), lo.ToAnySlice(c.DaemonSets), lo.ToAnySlice(c.PodDisruptionBudgets)) {
+		fmt.Fprint(buffer, lo.Ternary(i > 0, ",", ""))
+		if err := encoder.Encode(item); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintln(buffer, "]}")
+	return buffer.Flush()
 }
