@@ -70,11 +70,16 @@ func TestEveryKindOfGangIsPlacedWholeOrNotAtAll(t *testing.T) {
 			`{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: job, namespace: default}, spec: {minMember: 8}}`,
 			withMeta(map[string]string{"scheduling.x-k8s.io/pod-group": "job"}, nil),
 		},
-		"Volcano":              {volcano, withMeta(nil, map[string]string{"scheduling.k8s.io/group-name": "job"})},
-		"Volcano's own name":   {volcano, withMeta(nil, map[string]string{"scheduling.volcano.sh/group-name": "job"})},
-		"Volcano, on the pod":  {"", withMeta(nil, map[string]string{"scheduling.k8s.io/group-name": "job", "scheduling.volcano.sh/group-min-member": "8"})},
-		"Kueue, by label":      {"", withMeta(lo.PickByValues(kueue, []string{"job"}), lo.PickByValues(kueue, []string{"8"}))},
-		"Kueue, by annotation": {"", withMeta(nil, kueue)},
+		"Volcano":                        {volcano, withMeta(nil, map[string]string{"scheduling.k8s.io/group-name": "job"})},
+		"Volcano's own name":             {volcano, withMeta(nil, map[string]string{"scheduling.volcano.sh/group-name": "job"})},
+		"Volcano, on the pod":            {"", withMeta(nil, map[string]string{"scheduling.k8s.io/group-name": "job", "scheduling.volcano.sh/group-min-member": "8"})},
+		"Kueue, by label":                {"", withMeta(lo.PickByValues(kueue, []string{"job"}), lo.PickByValues(kueue, []string{"8"}))},
+		"Kueue, by annotation":           {"", withMeta(nil, kueue)},
+		"Kueue, beside an unknown group": {"", withMeta(map[string]string{"scheduling.x-k8s.io/pod-group": "other"}, kueue)},
+		"Kueue, beside a group of one": {
+			`{apiVersion: scheduling.volcano.sh/v1beta1, kind: PodGroup, metadata: {name: made}, spec: {minMember: 1}}`,
+			withMeta(nil, lo.Assign(kueue, map[string]string{"scheduling.k8s.io/group-name": "made"})),
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := m5Scene(t)
@@ -283,6 +288,30 @@ func TestGangsShareOutReservations(t *testing.T) {
 	assert.Equal(t, map[string]int{zoneB: 8}, podsPerZone(plan, "b"))
 	require.Len(t, plan.Unschedulable, 4)
 	assert.Contains(t, plan.Unschedulable[0].Reason.String(), "no reserved capacity left")
+}
+
+func TestAGangSaysThatAReservationIsTooSmall(t *testing.T) {
+	s := reservedScene(t, map[string]int{zoneA: 3, zoneB: 5})
+	s.require(instancetypes.LabelCapacityType, "reserved")
+	s.addGang("job", 8, zoneKey)
+	assert.Contains(t, s.plan().Unschedulable[0].Reason.String(), "nodes and reservations have room for at most 5 of 8 in one "+zoneKey)
+}
+
+func TestKueuesTopologyHoldsUntilKueueHasChosen(t *testing.T) {
+	s := m5Scene(t)
+	pods := s.add(member("job"), 4)
+	for _, pod := range pods {
+		pod.Annotations = map[string]string{
+			"kueue.x-k8s.io/pod-group-name": "job", "kueue.x-k8s.io/pod-group-total-count": "4", "kueue.x-k8s.io/podset-required-topology": zoneKey,
+		}
+	}
+	pods[0].Spec.NodeSelector = map[string]string{zoneKey: zoneB}
+	assert.Equal(t, map[string]int{zoneB: 4}, podsPerZone(s.planAll(), "job"))
+
+	for _, pod := range pods[1:] {
+		pod.Spec.NodeSelector = map[string]string{zoneKey: zoneA}
+	}
+	assert.Equal(t, map[string]int{zoneA: 3, zoneB: 1}, podsPerZone(s.planAll(), "job"), "each pod set has a domain of its own")
 }
 
 func TestAGangsShortageIsNoReasonToBuyGPUs(t *testing.T) {

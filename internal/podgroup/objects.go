@@ -59,7 +59,7 @@ func (d *Directory) object(key groupKey) *unstructured.Unstructured {
 	return d.byName[objectKey{key.source, key.namespace, key.name}]
 }
 
-func readObject(object *unstructured.Unstructured, ref Reference, group *Group) (err error) {
+func readObject(object *unstructured.Unstructured, ref mention, group *Group) (err error) {
 	group.TopologyKey, _, _ = unstructured.NestedString(object.Object, "metadata", "annotations", AnnotationTopologyKey)
 	switch ref.source {
 	case workload:

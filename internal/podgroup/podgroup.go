@@ -50,7 +50,7 @@ type Directory struct {
 
 type groupKey struct {
 	namespace string
-	Reference
+	mention
 }
 
 // NewDirectory leaves out the declarations that [Declaration.Check] refuses.
@@ -66,7 +66,18 @@ func (d *Directory) Resolve(pod *corev1.Pod, ref *Reference) *Group {
 	if group := d.declared.find(pod); group != nil || ref == nil {
 		return group.binding()
 	}
-	key := groupKey{kube.Namespace(pod.Namespace), *ref}
+	namespace := kube.Namespace(pod.Namespace)
+	own := d.lookUp(groupKey{namespace, ref.mention})
+	if own.Inseparable() {
+		return own
+	}
+	return cmp.Or(d.lookUp(groupKey{namespace, ref.queued}), own)
+}
+
+func (d *Directory) lookUp(key groupKey) *Group {
+	if key.name == "" {
+		return nil
+	}
 	group, known := d.groups[key]
 	if !known {
 		group = d.read(key).binding()
@@ -80,7 +91,7 @@ func (d *Directory) read(key groupKey) *Group {
 	name := strings.TrimRight(strings.Join([]string{key.name, key.part, key.replica}, "/"), "/")
 	group := &Group{Name: types.NamespacedName{Namespace: key.namespace, Name: name}, Admitted: key.source == kueue}
 	if object := d.object(key); object != nil {
-		if err := readObject(object, key.Reference, group); err != nil {
+		if err := readObject(object, key.mention, group); err != nil {
 			group.Fault = fmt.Errorf("%s %s/%s: %w", object.GetKind(), key.namespace, key.name, err)
 		}
 	} else if key.count == "" {

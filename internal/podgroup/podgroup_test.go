@@ -44,5 +44,5 @@ func TestSchedulingGroup(t *testing.T) {
 
 	spec.SchedulingGroup = &struct{ PodGroupName *string }{new("train")}
 	assert.Equal(t, &Group{Name: types.NamespacedName{Namespace: "default", Name: "train"}, MinCount: 8, TopologyKey: corev1.LabelTopologyZone},
-		kubernetesGroups(t).Resolve(&corev1.Pod{}, new(fromSpec(reflect.ValueOf(spec), &at))))
+		kubernetesGroups(t).Resolve(&corev1.Pod{}, &Reference{mention: fromSpec(reflect.ValueOf(spec), &at)}))
 }

@@ -27,6 +27,12 @@ var countAnnotations = [...]string{volcano: "scheduling.volcano.sh/group-min-mem
 
 // Reference is what a pod says of its group.
 type Reference struct {
+	mention
+	// queued is Kueue's group, which counts if the scheduler's asks nothing or is not known.
+	queued mention
+}
+
+type mention struct {
 	source source
 	name   string
 	// part and replica pick one group of a Workload.
@@ -37,22 +43,30 @@ type Reference struct {
 // ReferenceOf returns nil for a pod that names no group.
 func ReferenceOf(pod *corev1.Pod) *Reference {
 	labels, annotations := pod.Labels, pod.Annotations
-	ref := fromSpec(reflect.ValueOf(&pod.Spec).Elem(), &specFields)
-	if ref.name == "" {
-		ref = Reference{source: coscheduling, name: labels["scheduling.x-k8s.io/pod-group"]}
+	own := fromSpec(reflect.ValueOf(&pod.Spec).Elem(), &specFields)
+	if own.name == "" {
+		own = mention{source: coscheduling, name: labels["scheduling.x-k8s.io/pod-group"]}
 	}
-	if ref.name == "" {
-		ref = Reference{source: volcano, name: cmp.Or(annotations["scheduling.k8s.io/group-name"], annotations["scheduling.volcano.sh/group-name"])}
+	if own.name == "" {
+		own = mention{source: volcano, name: cmp.Or(annotations["scheduling.k8s.io/group-name"], annotations["scheduling.volcano.sh/group-name"])}
 	}
-	if ref.name == "" {
-		ref = Reference{source: kueue, name: cmp.Or(labels[kueueGroup], annotations[kueueGroup])}
-	}
-	if ref.name == "" {
+	queued := mention{source: kueue, name: cmp.Or(labels[kueueGroup], annotations[kueueGroup])}
+	if own.name == "" && queued.name == "" {
 		return nil
 	}
-	ref.count = annotations[countAnnotations[ref.source]]
-	ref.topologyKey = cmp.Or(annotations[AnnotationTopologyKey], annotations["kueue.x-k8s.io/podset-required-topology"])
-	return new(ref)
+	own.count, queued.count = annotations[countAnnotations[own.source]], annotations[countAnnotations[kueue]]
+	own.topologyKey = cmp.Or(annotations[AnnotationTopologyKey], kueueTopologyKey(pod))
+	queued.topologyKey = own.topologyKey
+	return &Reference{own, queued}
+}
+
+// kueueTopologyKey is empty where Kueue has chosen the pod's domain, which may differ among a group's pod sets.
+func kueueTopologyKey(pod *corev1.Pod) string {
+	key, chosen := pod.Annotations["kueue.x-k8s.io/podset-required-topology"], pod.Spec.NodeSelector
+	if chosen[key] != "" || chosen[corev1.LabelHostname] != "" {
+		return ""
+	}
+	return key
 }
 
 // fields finds those of a PodSpec that name a group. k8s.io/api has WorkloadRef in v0.35 and
@@ -67,18 +81,18 @@ func fieldsOf(spec reflect.Type) fields {
 	return fields{workloadRef.Index, schedulingGroup.Index}
 }
 
-func fromSpec(spec reflect.Value, at *fields) Reference {
+func fromSpec(spec reflect.Value, at *fields) mention {
 	if at.workloadRef != nil {
 		if ref := spec.FieldByIndex(at.workloadRef); !ref.IsNil() {
-			return Reference{source: workload, name: text(ref, "Name"), part: text(ref, "PodGroup"), replica: text(ref, "PodGroupReplicaKey")}
+			return mention{source: workload, name: text(ref, "Name"), part: text(ref, "PodGroup"), replica: text(ref, "PodGroupReplicaKey")}
 		}
 	}
 	if at.schedulingGroup != nil {
 		if group := spec.FieldByIndex(at.schedulingGroup); !group.IsNil() {
-			return Reference{source: kubernetes, name: text(group, "PodGroupName")}
+			return mention{source: kubernetes, name: text(group, "PodGroupName")}
 		}
 	}
-	return Reference{}
+	return mention{}
 }
 
 // text returns a field that is a string, or a pointer to one.

@@ -246,7 +246,15 @@ func (d *domains) findObstacle(k *gangKind) *reason.Reason {
 		// The reservations are too small for the gang, and so as good as full.
 		e := newExplainer(d.layout)
 		e.onSale = e.onSale.Minus(p.Targets.Reserved)
-		return e.explainClass(p.Confine(part.class, anywhere))
+		why := e.explainClass(p.Confine(part.class, anywhere))
+		most := lo.Max(lo.Map(k.fences, func(f compile.Fence, _ int) int { return d.supplyOf(part.class, f).paid }))
+		if most > 0 && why.Message == "" && part.class.Reach.And(d.onSale).Meets(p.Targets.Reserved) {
+			why.Message = fmt.Sprintf("nodes and reservations have room for at most %d of %d", most, part.count)
+			if g.TopologyKey != "" {
+				why.Message += " in one " + g.TopologyKey
+			}
+		}
+		return why
 	}
 	return &reason.Reason{Code: reason.Topology, Temporary: true, Message: "no one value of " + g.TopologyKey + " has nodes for all of them"}
 }
