@@ -15,6 +15,7 @@ import (
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning/internal/clock"
+	"github.com/fleetpack/fleetpack/provisioning/internal/podindex"
 )
 
 // gangMisses knows what each gang has lately failed to get. A missed minimum says
@@ -26,6 +27,33 @@ type gangMiss struct {
 	shunned []packing.Unavailability
 	// acrossZones is true when no one zone had enough, and several have yet to be tried together.
 	acrossZones bool
+	// refused has the cloud's own answers, which hold for every gang that would ask the same.
+	refused []refusal
+	scarce  map[scarcity]bool
+}
+
+// scarcity is a pod whose node could not be had in a zone, or in some zone if that is empty.
+type scarcity struct {
+	pod  podindex.ID
+	zone string
+}
+
+// minimum is all of a request that decides whether its MinCount can be met.
+type minimum struct {
+	nodeClass, offerings string
+	count                int
+	acrossZones          bool
+}
+
+func minimumOf(request cloudprovider.LaunchRequest) minimum {
+	offerings := lo.Map(request.Alternatives, func(a instancetypes.Alternative, _ int) string { return fmt.Sprint(a.InstanceType.Name, a.Offerings) })
+	return minimum{request.NodeClass, strings.Join(offerings, ""), request.MinCount, request.AcrossZones}
+}
+
+type refusal struct {
+	minimum
+	cause error
+	at    clock.Instant
 }
 
 func (g gangMisses) beginRound(v *view) {
@@ -33,14 +61,17 @@ func (g gangMisses) beginRound(v *view) {
 		if miss.Lapsed(v.Now, offeringRests) {
 			delete(g, name)
 		} else if !miss.Active(v.Now) {
-			miss.shunned = nil
+			miss.shunned, miss.refused = nil, nil
 			g[name] = miss
 		}
 	}
 }
 
-// demand makes a gang's own launch all or nothing, but for the nodes whose pods it can spare.
+// demand makes a launch all or nothing if one gang has pods on all its nodes, but for the nodes whose pods it can spare.
 func (g gangMisses) demand(one *launch, planned []packing.PlannedGang) {
+	one.gang, _ = lo.Find(one.waiting[0].planned.Gangs, func(gang types.NamespacedName) bool {
+		return lo.EveryBy(one.waiting, func(p purchase) bool { return slices.Contains(p.planned.Gangs, gang) })
+	})
 	gang, found := lo.Find(planned, func(gang packing.PlannedGang) bool { return gang.Name == one.gang })
 	if !found {
 		return
@@ -65,17 +96,30 @@ func zonesOf(request cloudprovider.LaunchRequest) []string {
 
 // note takes in a final reply, and reports whether it was a missed minimum, which the gang's next launch will avoid.
 func (g gangMisses) note(v *view, one *launch) bool {
-	request, miss, cause := one.request, g[one.gang], joinFailures(one.reply.Failures)
-	if request.MinCount < 2 || errors.Is(cause, cloudprovider.ErrThrottled) {
+	cause := joinFailures(one.reply.Failures)
+	if len(one.reply.Instances) > 0 {
+		g.notePartial(v, one)
+	}
+	if one.request.MinCount < 2 || errors.Is(cause, cloudprovider.ErrThrottled) {
 		return false
 	}
 	if len(one.reply.Instances) > 0 || errors.Is(cause, cloudprovider.ErrPermission) || errors.Is(cause, cloudprovider.ErrConfiguration) {
-		if miss.acrossZones {
+		if miss := g[one.gang]; miss.acrossZones {
 			miss.acrossZones = false
 			g[one.gang] = miss
 		}
 		return false
 	}
+	g.shun(v, one, cause)
+	miss := g[one.gang]
+	miss.refused = append(slices.Clip(miss.refused), refusal{minimumOf(one.request), cause, v.Now})
+	g[one.gang] = miss
+	return true
+}
+
+// shun keeps a gang from asking again for a minimum that cannot be had.
+func (g gangMisses) shun(v *view, one *launch, cause error) {
+	request, miss := one.request, g[one.gang]
 	miss.Strike(v.Now, offeringRests)
 	if miss.acrossZones = !request.AcrossZones && len(zonesOf(request)) > 1; !miss.acrossZones {
 		first := request.Alternatives[0].Offerings[0]
@@ -90,7 +134,73 @@ func (g gangMisses) note(v *view, one *launch) bool {
 		miss.shunned = append(slices.Clip(miss.shunned), u)
 	}
 	g[one.gang] = miss
-	return true
+}
+
+// notePartial rests what has run out for the gangs that got only part of a launch. An offering's own rest
+// starts over with each instance that it yields, so they would buy that part and give it back every minute.
+func (g gangMisses) notePartial(v *view, one *launch) {
+	soldOut := map[cloudprovider.Scope][]string{}
+	for _, failure := range one.reply.Failures {
+		if failure.Scope != nil && errors.Is(failure, cloudprovider.ErrNoCapacity) {
+			scope := *failure.Scope
+			scope.InstanceType = ""
+			soldOut[scope] = append(soldOut[scope], failure.Scope.InstanceType)
+		}
+	}
+	scopes := slices.SortedFunc(maps.Keys(soldOut), func(a, b cloudprovider.Scope) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
+	for _, gang := range lo.Uniq(lo.FlatMap(one.waiting, func(p purchase, _ int) []types.NamespacedName { return p.planned.Gangs })) {
+		miss := g[gang]
+		miss.Strike(v.Now, offeringRests)
+		for _, scope := range scopes {
+			u := unavailabilityOf(scope, soldOut[scope])
+			u.Gang, u.Code, u.Message = gang, packing.ReasonNoCapacity, "without capacity for all the gang's nodes (next try at "+v.Format(miss.Until)+")"
+			miss.shunned = append(slices.Clip(miss.shunned), u)
+		}
+		g[gang] = miss
+	}
+}
+
+// noteNode remembers whether a gang has got a node, so that its next launch starts with those that it has not.
+func (g gangMisses) noteNode(v *view, gang types.NamespacedName, node packing.Node, failed bool) {
+	miss := g[gang]
+	if failed {
+		if miss.Strike(v.Now, offeringRests); miss.scarce == nil {
+			miss.scarce = map[scarcity]bool{}
+		}
+		g[gang] = miss
+	}
+	for _, pod := range node.Pods {
+		for _, zone := range []string{"", node.Offering.Zone} {
+			if key := (scarcity{podindex.IDOf(pod), zone}); failed {
+				miss.scarce[key] = true
+			} else {
+				delete(miss.scarce, key)
+			}
+		}
+	}
+}
+
+// missed is 2 if one of the node's pods has failed to get a node in its zone, 1 if in another, and else 0.
+func (m gangMiss) missed(node packing.Node) int {
+	for i, zone := range []string{node.Offering.Zone, ""} {
+		if slices.ContainsFunc(node.Pods, func(pod *corev1.Pod) bool { return m.scarce[scarcity{podindex.IDOf(pod), zone}] }) {
+			return 2 - i
+		}
+	}
+	return 0
+}
+
+// refusals returns why the cloud has refused each minimum, of those that it need not be asked for again yet.
+func (g gangMisses) refusals(v *view) map[minimum]error {
+	latest := map[minimum]refusal{}
+	for _, miss := range g {
+		for _, r := range miss.refused {
+			if !v.Elapsed(r.at, offeringRests.First) && r.at >= latest[r.minimum].at {
+				latest[r.minimum] = r
+			}
+		}
+	}
+	return lo.MapValues(latest, func(r refusal, _ minimum) error { return r.cause })
 }
 
 // rest lets a gang whose nodes did not all join buy nothing for a while.

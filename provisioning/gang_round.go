@@ -11,34 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetpack/fleetpack/packing"
+	"github.com/fleetpack/fleetpack/provisioning/internal/podindex"
 )
 
 var errPartOfGang = errors.New("the rest of its gang is not being launched")
 
-// launchGangsFirst launches the dearest nodes of each gang, which are the likeliest to run out,
-// beside those of no gang. The others follow only for the gangs that got theirs.
-func (r *round) launchGangsFirst(ctx context.Context, nodes []packing.Node) (fellShort bool) {
-	dearest := map[types.NamespacedName]packing.Node{}
-	for _, node := range nodes {
-		for _, gang := range node.Gangs {
-			if known, found := dearest[gang]; !found || node.Offering.Price > known.Offering.Price {
-				dearest[gang] = node
-			}
-		}
-	}
-	first, rest := lo.FilterReject(nodes, func(node packing.Node, _ int) bool {
-		return len(node.Gangs) == 0 || slices.ContainsFunc(node.Gangs, func(gang types.NamespacedName) bool { return node.Offering.Price == dearest[gang].Offering.Price })
-	})
-	result, short := r.launch(ctx, first), map[types.NamespacedName]bool{}
-	for i, m := range result.machines {
-		for _, gang := range first[i].Gangs {
-			short[gang] = short[gang] || m == nil || m.phase == forgotten
-		}
-	}
-	rest = slices.DeleteFunc(rest, func(node packing.Node) bool {
-		return slices.ContainsFunc(node.Gangs, func(gang types.NamespacedName) bool { return short[gang] })
-	})
-	return r.launch(ctx, rest).fellShort || result.fellShort
+func partOfGang(nodes []packing.Node) Failed {
+	return Failed{Planned: nodes, Err: fmt.Errorf("%s of the plan: %w", counted(len(nodes), "node"), errPartOfGang)}
 }
 
 // admitted asks a gate about each node, and about those of a gang together.
@@ -69,6 +48,7 @@ func (r *round) releasePartialGangs(plan *packing.Plan) bool {
 	if slices.ContainsFunc(findings, func(f finding) bool { return f.machine.awaitsGang(v) }) && r.joining.excuseAll(v) {
 		return true
 	}
+	r.letRidersOff(findings)
 	for _, f := range findings {
 		// A shortage has rests of its own. Any other cause must not make us buy and give back for ever.
 		if f.machine.progress < registered && len(r.out.result.Failed) > 0 {
@@ -77,6 +57,23 @@ func (r *round) releasePartialGangs(plan *packing.Plan) bool {
 	}
 	r.dispatch(findings)
 	return len(findings) > 0
+}
+
+// letRidersOff rests the gangs that leave ready nodes on which other pods have waited for them. Those
+// then get nodes of their own, and do not wait through one failed start after another.
+func (r *round) letRidersOff(findings []finding) {
+	v := r.view
+	joined := lo.FilterSliceToMap(findings, func(f finding) (*machine, bool, bool) { return f.machine, true, f.machine.awaitsGang(v) })
+	if !slices.ContainsFunc(v.pending, func(pod *corev1.Pod) bool {
+		return joined[r.assignments.placeOf(pod).machine] && v.groups.Of(pod) == nil
+	}) {
+		return
+	}
+	for _, pod := range v.pending {
+		if group := v.groups.Of(pod); group != nil && joined[r.ration.tallies[podindex.IDOf(pod)].latest] {
+			r.launcher.availability.gangs.rest(v, group.Name)
+		}
+	}
 }
 
 func (r *round) endDelays(d delays) {
@@ -102,7 +99,7 @@ func (r *round) wholeGangs(plan *packing.Plan, nodes []packing.Node) []packing.N
 		if nodes = kept; len(dropped) == 0 {
 			break
 		}
-		r.out.result.Failed = append(r.out.result.Failed, Failed{Planned: dropped, Err: fmt.Errorf("%s of the plan: %w", counted(len(dropped), "node"), errPartOfGang)})
+		r.out.result.Failed = append(r.out.result.Failed, partOfGang(dropped))
 	}
 	r.gangs.planned = lo.UniqBy(slices.Concat(plan.Gangs, r.gangs.planned), func(gang packing.PlannedGang) types.NamespacedName { return gang.Name })
 	return nodes

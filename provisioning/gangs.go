@@ -118,6 +118,14 @@ func (g *gangs) restrain(v *view, fleet *tracker, assigned *assignments) restrai
 			delete(r.machines, m)
 		}
 	}
+	if len(r.machines) > 0 {
+		// Any other pod would keep its node from being given back, if the gang cannot start.
+		for id, at := range assigned.places {
+			if r.machines[at.machine] {
+				r.pods[id] = true
+			}
+		}
+	}
 	for _, a := range unready {
 		for _, pod := range a.Pods {
 			r.pods[podindex.IDOf(pod)] = true

@@ -38,7 +38,7 @@ type launcher struct {
 // launch is one request, and the like nodes that it is for.
 type launch struct {
 	request cloudprovider.LaunchRequest
-	// gang is set if the nodes are all for one, and for no other.
+	// gang is set if one has pods on all the nodes.
 	gang types.NamespacedName
 	// waiting holds the nodes that have no instance yet, and claimed the provider IDs of the others.
 	waiting []purchase
