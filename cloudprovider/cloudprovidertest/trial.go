@@ -162,7 +162,7 @@ func (t *trial) expectListed(ctx context.Context, owner cloudprovider.Owner, wan
 	err = t.eventually(ctx, func() (bool, error) {
 		var err error
 		if listed, err = t.provider.List(ctx, owner); err == nil && !slices.Equal(providerIDs(listed), providerIDs(want)) {
-			err = fmt.Errorf("List gives %v, and should give %v", providerIDs(listed), providerIDs(want)) //nolint:staticcheck // List is the method's name.
+			err = fmt.Errorf("a call of List gives %v, and should give %v", providerIDs(listed), providerIDs(want))
 		}
 		return true, err
 	})

@@ -15,7 +15,7 @@ import (
 	"github.com/fleetpack/fleetpack/packing"
 )
 
-// The plan checker is held to the real scheduler by the integration tests, and shares no code with this one.
+// The plan checker shares no code with the scheduler.
 func TestTheSchedulerAgreesWithThePlanChecker(t *testing.T) {
 	placed, refused := 0, 0
 	for seed := range uint64(150) {

@@ -1,4 +1,4 @@
-// Package scheduler is the fake cluster's kube-scheduler. It shares no rule with the
+// Package scheduler is the fake cluster's kube-scheduler. It shares no filter with the
 // packer, so that a test on the fake cluster can show the packer to be wrong.
 package scheduler
 
