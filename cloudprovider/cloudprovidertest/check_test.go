@@ -164,7 +164,7 @@ func keyFlaws() []flaw {
 			})
 			s.Restart = func() (cloudprovider.CloudProvider, error) { life.Add(1); return b, nil }
 		}},
-		{"leaks an instance on a resend", "a resend starts nothing more: after 600 waits: List gives", func(b *broken, _ *cloudprovidertest.Subject) {
+		{"leaks an instance on a resend", "a resend starts nothing more: after 600 waits: a call of List gives", func(b *broken, _ *cloudprovidertest.Subject) {
 			b.launch = func(ctx context.Context, r request) (result, error) {
 				if extra := r; r.Resend {
 					extra.Key += "-again"
