@@ -240,7 +240,7 @@ func TestADriftedSpotNodeFallsBackToOnDemand(t *testing.T) {
 	require.Equal(t, instancetypes.Spot, cloud.Machines()[0].Instance.CapacityType)
 
 	cloud.NoCapacity(cloudprovider.Scope{CapacityType: instancetypes.Spot})
-	cloud.Revise("default", instancetypes.AspectImage)
+	require.NoError(t, cloud.Revise("default", instancetypes.AspectImage))
 	require.NoError(t, cluster.Run(t.Context(), 5*time.Minute))
 	require.Len(t, cloud.Machines(), 1)
 	assert.Equal(t, instancetypes.OnDemand, cloud.Machines()[0].Instance.CapacityType)

@@ -95,4 +95,3 @@ func (s *scales) sizeSpares(tight *trial) (spares []*spare) {
 func (n *node) again() compile.Launching {
 	return compile.Launching{Pool: n.pool.name, InstanceType: n.instanceType, Offering: *n.offering, Labels: n.Labels}
 }
-
