@@ -245,3 +245,21 @@ func TestADriftedSpotNodeFallsBackToOnDemand(t *testing.T) {
 	require.Len(t, cloud.Machines(), 1)
 	assert.Equal(t, instancetypes.OnDemand, cloud.Machines()[0].Instance.CapacityType)
 }
+
+func TestDriftLeavesTheRoomThatAGangCountsOn(t *testing.T) {
+	w := newWorld(t, provisioning.Options{ScaleDown: &packing.ScaleDownOptions{}})
+	w.add(web(4500), 1)
+	w.run(time.Minute)
+	w.neverJoin()
+	labels := map[string]string{"job": "train"}
+	w.add(fake.Workload{Name: "train", MilliCPU: 3000, Labels: labels}, 2)
+	w.snapshot.Gangs = []packing.Gang{{Name: "train", Selector: &metav1.LabelSelector{MatchLabels: labels}}}
+	require.Len(t, w.provision().Plan.Existing, 1)
+
+	require.NoError(t, w.cloud.Revise("linux", instancetypes.AspectImage))
+	w.now = w.now.Add(2 * time.Minute)
+	result := w.provision()
+	assert.Empty(t, w.eventsOf(provisioning.EventRetiring))
+	require.Len(t, result.Kept, 1)
+	assert.Equal(t, "a pod of gang default/train is meant for it", result.Kept[0].Blockers[0].Message)
+}

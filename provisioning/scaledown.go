@@ -220,7 +220,15 @@ func (r *round) scaleDownInput() packing.ScaleDownInput {
 	input.Input.Templates, input.Input.Growth = v.templates, r.outlook.growth(v)
 	input.Options.MergeInSteps = !r.scaler.mergers.Active(v.Now)
 	input.Input.NodeRequests, _ = lackingNodes(v, r.out, r.tracker)
-	booked := r.bookings.vetoes(r.assignments)
+	booked := lo.Assign(r.bookings.vetoes(r.assignments))
+	// The planner takes a drifted node for closed, but the rest of a gang may be bound already.
+	for _, gang := range r.gangs.planned {
+		for _, pod := range gang.Pods {
+			if m := r.assignments.placeOf(pod).machine; m != nil && booked[m] == "" {
+				booked[m] = "a pod of gang " + gang.Name.String() + " is meant for it"
+			}
+		}
+	}
 	for _, m := range r.tracker.all() {
 		if m.node != nil {
 			facts := r.scaler.facts(v, m, r.terminator.kept[m])
