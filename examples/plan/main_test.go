@@ -74,7 +74,7 @@ const pod = "---\n{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {contai
 // The inputs have one right plan each, so tuning the packer does not change these files.
 func TestGolden(t *testing.T) {
 	catalog := smallCatalog(t)
-	varying := regexp.MustCompile(`(planned in )[\d.µm]+s|(ami-)\w+|(Lower bound +).*|("(?:planSeconds|lowerBound)": )[^,]+`)
+	varying := regexp.MustCompile(`(planned in )[\d.µm]+s|(ami-)\w+|(Lower bound +).*|("(?:planSeconds|lowerBound)": )[\d.e-]+`)
 	for golden, args := range map[string][]string{
 		"two-arch.txt": {"-f", "testdata/two-arch.yaml", "--launch"},
 		"cluster.txt":  {"-f", "testdata/cluster.yaml"},

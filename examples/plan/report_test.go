@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"html"
 	"io"
 	"os"
@@ -67,6 +68,7 @@ func TestBadFlagsOfTheReport(t *testing.T) {
 		"--discount 7,5":      "as in 12.5",
 		"--discount 0.28":     "write 28 for 28%, or 0.28%",
 		"--discount m55=5":    `"m55", which is not spot`,
+		"--discount =5":       "before the =",
 		"--savings-plan -3":   "dollars an hour",
 		"--savings-plan 3":    "go together",
 		"--other-nodes some":  "auto, keep or replace",
@@ -87,9 +89,19 @@ func TestTheNodesGiveTheRegion(t *testing.T) {
 	assert.True(t, out.Report.Today.Estimated)
 	assert.Less(t, out.Report.Fresh.Cost, out.Report.Today.Cost)
 
+	fresh := out.Report.Fresh.Cost
 	out = planned(t, dump, "--region", "us-east-1")
 	assert.Contains(t, out.Warnings[0], "has nodes in eu-west-1")
-	assert.Equal(t, out.Report.Today.Cost, out.Report.Fresh.Cost)
+	assert.Equal(t, fresh, out.Report.Fresh.Cost)
+	assert.NotContains(t, fmt.Sprint(out.Report.Constraints), "eu-west-1a")
+}
+
+func TestAPartialDumpIsNamedBesideTheBill(t *testing.T) {
+	const caveat = "in us-east-1, from a dump that may be partial"
+	_, stdout, _ := command(node("m5.large", "", ""), "-f", "-")
+	assert.Contains(t, stdout, caveat)
+	_, stdout, _ = command(node("m5.large", "", "namespace: kube-system"), "-f", "-")
+	assert.NotContains(t, stdout, caveat)
 }
 
 func TestNamesFromTheClusterStayText(t *testing.T) {

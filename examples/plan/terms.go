@@ -23,6 +23,8 @@ func (t *terms) addDiscount(text string) error {
 	on, number, selective := strings.Cut(strings.ToLower(text), "=")
 	if !selective {
 		on, number = "", on
+	} else if strings.TrimSpace(on) == "" {
+		return errors.New("name spot, on-demand or a family before the =")
 	}
 	percent, err := parsePercent(number)
 	t.discounts = append(t.discounts, savings.Discount{On: strings.TrimSpace(on), Percent: percent})

@@ -58,6 +58,9 @@ func newView(r *savings.Report, most int) view {
 	if unpriced, found := lo.Find(r.Notes, func(n savings.Note) bool { return n.Code == savings.NoteUnpriced }); found {
 		v.Scope += fmt.Sprintf(", %s not priced", words.Count(len(unpriced.Names), "node"))
 	}
+	if lo.SomeBy(r.Notes, func(n savings.Note) bool { return n.Code == savings.NotePartialDump }) {
+		v.Scope += ", from a dump that may be partial"
+	}
 	for _, d := range r.Discounts {
 		v.Scope += printable.Line(fmt.Sprintf(", %v%% off %s", d.Percent, lo.CoalesceOrEmpty(d.On, "all prices")))
 	}

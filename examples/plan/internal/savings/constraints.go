@@ -19,6 +19,9 @@ const (
 	noise = 200
 )
 
+// negligible is the noise of a bill, and no less than a dollar a month.
+func negligible(bill Money) Money { return max(bill/noise, Money(instancetypes.Dollar)/HoursInMonth) }
+
 // trial is a rule that the cluster has.
 type trial struct {
 	rule
@@ -53,7 +56,7 @@ func (p *planner) priceConstraints(ctx context.Context, fresh *choice) (priced [
 			return nil, nil, err
 		}
 		bill := p.commitment.bill(l.fleet)
-		if saving := from.bill.Cost - bill.Cost; saving > p.billed(fresh.fleet)/noise {
+		if saving := from.bill.Cost - bill.Cost; saving > negligible(p.billed(fresh.fleet)) {
 			t.Cost, t.Estimated, t.Further = saving, bill.Estimated || from.bill.Estimated, further
 		} else {
 			bill = from.bill

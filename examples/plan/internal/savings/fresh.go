@@ -39,11 +39,25 @@ func (p *planner) pack(ctx context.Context, in packing.Input) (*packing.Plan, er
 // layout is a set of nodes that holds every pod.
 type layout struct {
 	fleet fleet
+	// guests has the pods that move to the nodes that stay.
+	guests []packing.ExistingNode
 	// leftOut has the pods that no pool could take, and stuck their nodes, which are in the fleet.
 	leftOut []packing.LeftOut
 	stuck   fleet
 	// bound is what no layout under the same rules costs less than, before any Savings Plan.
 	bound Money
+}
+
+// seated returns the fleet with the guests among its pods.
+func (l *layout) seated() fleet {
+	guests := lo.KeyBy(l.guests, func(node packing.ExistingNode) string { return node.Name })
+	return lo.Map(l.fleet, func(m *machine, _ int) *machine {
+		if m.node != nil {
+			m = new(*m)
+			m.pods = slices.Concat(m.pods, guests[m.node.Name].Pods)
+		}
+		return m
+	})
 }
 
 // maxAttempts bounds the plans for one layout. Each node that stays uses up limits, and may leave more pods out.
@@ -67,7 +81,7 @@ func (p *planner) layOut(ctx context.Context, in packing.Input) (*layout, error)
 		left := slices.Concat(plan.Unschedulable, plan.Skipped)
 		if len(left) == 0 {
 			l.stuck = staying.where(func(m *machine) bool { return m.held == "" })
-			l.fleet, l.bound = p.purchase(staying, plan, in), staying.cost()+Money(plan.LowerBound)
+			l.fleet, l.guests, l.bound = p.purchase(staying, plan, in), plan.Existing, staying.cost()+Money(plan.LowerBound)
 			return l, nil
 		}
 		for _, out := range left {

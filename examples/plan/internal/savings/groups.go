@@ -36,7 +36,7 @@ func (c *cluster) adopt(ctx context.Context, others fleet, choice OtherNodes, sh
 	for _, group := range lo.PartitionBy(adopted, func(m *machine) string {
 		return fmt.Sprint(groupOf(m.node), "/", m.label(corev1.LabelOSStable), lastingTaints(m.node))
 	}) {
-		pool := poolLike(group, c.freeName(groupOf(group[0].node)))
+		pool := poolLike(group, c.freeName(groupOf(group[0].node)), shop.catalog.Region)
 		types, err := shop.resolve(ctx, settingsLike(group))
 		if err = cmp.Or(ctx.Err(), err); err != nil {
 			return fmt.Errorf("the nodes like %s: %w", group[0].node.Name, err)
@@ -71,7 +71,7 @@ func (c *cluster) freeName(group string) string {
 }
 
 // poolLike returns a pool that differs from the group only in its choice of types.
-func poolLike(group fleet, name string) packing.Pool {
+func poolLike(group fleet, name, region string) packing.Pool {
 	first := group[0]
 	pool := packing.Pool{
 		Name: name, NodeClass: "(assumed) " + name, Taints: lastingTaints(first.node),
@@ -79,7 +79,11 @@ func poolLike(group fleet, name string) packing.Pool {
 			return isCustom(key) && !lo.HasKey(first.kind.Labels, key) && len(validation.IsValidLabelValue(value)) == 0 &&
 				lo.EveryBy(group, func(m *machine) bool { return m.node.Labels[key] == value && lo.HasKey(m.node.Labels, key) })
 		}),
-		Requirements: slices.Concat(group.inUse(corev1.LabelArchStable), group.inUse(instancetypes.LabelCapacityType), group.inUse(corev1.LabelTopologyZone)),
+		Requirements: slices.Concat(group.inUse(corev1.LabelArchStable), group.inUse(instancetypes.LabelCapacityType)),
+	}
+	// The catalog of another region has none of the group's zones, so its own stand in.
+	if region == "" || cmp.Or(first.node.Labels[corev1.LabelTopologyRegion], region) == region {
+		pool.Requirements = append(pool.Requirements, group.inUse(corev1.LabelTopologyZone)...)
 	}
 	// Pods may count on a model of GPU, or on local disks, without saying so.
 	hardware := group.inUse(instancetypes.LabelFamily)

@@ -31,13 +31,14 @@ func (n *notes) listf(code NoteCode, names []string, noun, format string, args .
 	}
 }
 
-func notesOn(r *Report, c *cluster, fresh *choice, untried []string) []Note {
+func notesOn(r *Report, c *cluster, rest fleet, fresh *choice, untried []string) []Note {
 	n := notes{}
 	n.onDump(c)
 	n.onHeld(c)
 	n.onLeftOut(fresh.widest)
 	n.onPools(r)
-	n.onPlan(r, c, fresh)
+	n.onMoves(homesIn(c.fleet), homesIn(rest), homesIn(fresh.seated()))
+	n.onPlan(r, fresh)
 	n.onPrices(r, c)
 	if !r.ScaleDown.Rested {
 		n.sayf(NoteCutShort, "Scale-down was still at work after %d decisions, so it would come to rest at another bill, most likely a lower one.", r.ScaleDown.Decisions)
@@ -87,7 +88,7 @@ func (n *notes) onLeftOut(l *layout) {
 	if len(l.leftOut) == 0 {
 		return
 	}
-	n.listf(NoteLeftOut, l.stuck.names(), "node", "kept in the fresh plan and the lower bound at today's %s a month, for pods that no pool can take.", l.stuck.cost().Monthly())
+	n.listf(NoteLeftOut, l.stuck.names(), "node", "kept in the fresh plan at today's %s a month, for pods that no pool can take.", l.stuck.cost().Monthly())
 	for _, alike := range lo.PartitionBy(l.leftOut, func(left packing.LeftOut) packing.ReasonCode { return left.Reason.Code }) {
 		names := lo.Map(alike, func(left packing.LeftOut, _ int) string { return kube.Name(left.Pod).String() })
 		n.listf(NoteLeftOut, names, "pod", "that no pool can take (%s). For the first: %s.", alike[0].Reason.Code, alike[0].Reason)
@@ -103,19 +104,7 @@ func (n *notes) onPools(r *Report) {
 	n.listf(NoteReplacedGroups, named(Replaced), "node group", "whose pods the input's pools take over. --other-nodes keep leaves them as they are.")
 }
 
-func (n *notes) onPlan(r *Report, c *cluster, fresh *choice) {
-	architectures := func(f fleet) []string {
-		return lo.Uniq(lo.FilterMap(f, func(m *machine, _ int) (string, bool) {
-			return lo.FromPtr(m.kind).Labels[corev1.LabelArchStable], m.kind != nil
-		}))
-	}
-	if added := lo.Without(architectures(fresh.fleet), architectures(c.fleet)...); len(added) > 0 {
-		n.sayf(NoteNewArch, "The fresh plan buys %s, which no node is today. A dump does not show whether the images run on it.", strings.Join(added, " and "))
-	}
-	today, planned := nodesByWorkload(c.fleet), nodesByWorkload(fresh.fleet)
-	huddled := lo.FilterMapToSlice(planned, func(w workload, nodes int) (string, bool) { return w.String(), nodes == 1 && today[w] > 1 })
-	slices.Sort(huddled)
-	n.listf(NoteOneNode, huddled, "workload", "on several nodes today and on one in the fresh plan, since no rule keeps the pods apart.")
+func (n *notes) onPlan(r *Report, fresh *choice) {
 	spot := func(b Bill) float64 { return 100 * float64(b.Spot) / float64(max(b.Cost, 1)) }
 	if spot(r.Fresh) > spot(r.Today)+5 {
 		n.sayf(NoteMoreSpot, "Spot is %.0f%% of the fresh plan's bill, and %.0f%% of today's. EC2 can take spot nodes back at two minutes' notice.", spot(r.Fresh), spot(r.Today))
@@ -136,14 +125,9 @@ func (n *notes) onPlan(r *Report, c *cluster, fresh *choice) {
 		n.sayf(NoteDearer, "Scale-down stops well above the fresh plan. It moves pods only where it may, where that pays, and where kube-scheduler is likely to find them room.")
 	}
 	if r.Fresh.Cost > r.AtRest.Cost {
-		n.sayf(NoteDearer, "The fresh plan is above the bill at rest: it buys anew for every preference, where scale-down keeps only those that hold today, and keeps nodes that are a bargain.")
+		n.sayf(NoteDearer, "The fresh plan is above the bill at rest: it buys anew for every pod and preference, or keeps a node whole. "+
+			"Scale-down can fill the nodes that run, and keeps only the preferences that hold today.")
 	}
-}
-
-func nodesByWorkload(f fleet) map[workload]int {
-	return lo.CountValues(lo.FlatMap(f, func(m *machine, _ int) []workload {
-		return lo.UniqMap(m.pods, func(pod *corev1.Pod, _ int) workload { return workloadOf(pod) })
-	}))
 }
 
 func (n *notes) onPrices(r *Report, c *cluster) {

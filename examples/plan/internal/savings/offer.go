@@ -38,6 +38,11 @@ func (h hardware) allowsOffering(o *instancetypes.Offering) bool {
 	})
 }
 
+func sellsAccelerators(pool packing.Pool, in packing.Input) bool {
+	h := hardwareOf(pool)
+	return lo.SomeBy(in.InstanceTypes[pool.NodeClass], func(t instancetypes.InstanceType) bool { return t.Accelerated && h.ofType.Matches(t.Labels) })
+}
+
 // offer says, for every offering of a pool's class, whether the pool may buy it.
 type offer []bool
 

@@ -103,10 +103,10 @@ func (m *machine) priceFrom(types []instancetypes.InstanceType) bool {
 
 // label returns one of the node's labels, or else of its type's.
 func (m *machine) label(key string) string {
-	if value := m.node.Labels[key]; value != "" || m.kind == nil {
-		return value
+	if m.node != nil && m.node.Labels[key] != "" {
+		return m.node.Labels[key]
 	}
-	return m.kind.Labels[key]
+	return lo.FromPtr(m.kind).Labels[key]
 }
 
 // inUse returns a requirement for the values that the fleet has of a label, or none if a node lacks it.

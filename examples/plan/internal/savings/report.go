@@ -115,7 +115,7 @@ type Share struct {
 }
 
 // Negligible returns the amount up to which a constraint is reported as costing nothing.
-func (r *Report) Negligible() Money { return r.Fresh.Cost / noise }
+func (r *Report) Negligible() Money { return negligible(r.Fresh.Cost) }
 
 // Constraint is a rule, and by how much a fresh plan is cheaper without it.
 type Constraint struct {
@@ -159,6 +159,7 @@ const (
 	NoteEstimated      NoteCode = "Estimated"
 	NoteMoreSpot       NoteCode = "MoreSpot"
 	NoteNewArch        NoteCode = "NewArchitecture"
+	NoteBurstable      NoteCode = "Burstable"
 	NoteOneNode        NoteCode = "OneNode"
 	NoteCommitment     NoteCode = "Commitment"
 	NoteNarrowed       NoteCode = "Narrowed"

@@ -29,8 +29,15 @@ func (r rule) lift(in packing.Input) (_ packing.Input, pools []string, pods []*c
 	if r.pool != nil {
 		in.Pools = slices.Clone(in.Pools)
 		for i := range in.Pools {
-			if in.Pools[i].Replicas == nil && r.pool(&in.Pools[i]) {
-				pools = append(pools, in.Pools[i].Name)
+			pool, before := &in.Pools[i], in.Pools[i]
+			if pool.Replicas != nil || !r.pool(pool) {
+				continue
+			}
+			if pools = append(pools, pool.Name); ofType(r.key) && !sellsAccelerators(before, in) {
+				// Or it would take the pods of a pool of GPUs, and show the price of that pool's rules as its own.
+				pool.Requirements = append(slices.Clip(pool.Requirements),
+					instancetypes.Requirement{Key: instancetypes.LabelGPUCount, Operator: instancetypes.DoesNotExist},
+					instancetypes.Requirement{Key: instancetypes.LabelAcceleratorCount, Operator: instancetypes.DoesNotExist})
 			}
 		}
 	}

@@ -89,6 +89,6 @@ func Analyze(ctx context.Context, in Input) (*Report, error) {
 	if r.Commitment != nil {
 		r.LowerBound.SavingsPlan = r.LowerBound.Cost - bound.cost()
 	}
-	r.Notes = notesOn(r, c, fresh, untried)
+	r.Notes = notesOn(r, c, rest.fleet, fresh, untried)
 	return r, nil
 }

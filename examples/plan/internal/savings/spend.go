@@ -77,7 +77,7 @@ func spendOf(c *cluster, commitment Commitment) Spend {
 	}
 
 	scales, namespaces, workloads, daemons := newScales(c), ledger{}, ledger{}, ledger{}
-	for _, m := range c.fleet {
+	for _, m := range c.fleet.where(func(m *machine) bool { return m.held != NoteUnpriced }) {
 		pods := slices.Concat(m.pods, m.daemons)
 		parts := apportion(lo.ValueOr(paid, m, m.price), scales.weigh(m, pods))
 		spend.Idle += parts[len(pods)]
@@ -156,9 +156,6 @@ func (s scales) requests(pod *corev1.Pod) (amounts kube.Amounts) {
 // weigh returns a weight for each pod, and a last one for what no pod has asked for.
 func (s scales) weigh(m *machine, pods []*corev1.Pod) []float64 {
 	weights := make([]float64, len(pods)+1)
-	if m.kind == nil {
-		return weights
-	}
 	requests := lo.Map(pods, func(pod *corev1.Pod, _ int) kube.Amounts { return s.requests(pod) })
 	room := kube.AmountsOf(lo.Assign(m.kind.Allocatable, m.node.Status.Allocatable))
 	part := func(i int, name corev1.ResourceName) float64 {

@@ -102,7 +102,7 @@ func (c *cluster) seat(pods []*corev1.Pod, plan *packing.Plan) {
 		case kube.PartOfNode(pod):
 			m.daemons = append(m.daemons, pod)
 		default:
-			m.pods = append(m.pods, keptToMarket(pod, m.market))
+			m.pods = append(m.pods, keptToItsKind(pod, m))
 		}
 	}
 	byName := func(a, b *corev1.Pod) int {
@@ -141,12 +141,20 @@ func recreated(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// keptToMarket restates a choice of market by a node group's label, which to the packer is a label like any other.
-func keptToMarket(pod *corev1.Pod, market instancetypes.CapacityType) *corev1.Pod {
-	if !lo.Some(selectedKeys(&pod.Spec), groupMarketLabels()) {
+// keptToItsKind adds the selectors that the packer needs and that a running pod may lack. To the packer,
+// a node group's label for its market is a label like any other, and a pod that names no OS is for Linux.
+func keptToItsKind(pod *corev1.Pod, m *machine) *corev1.Pod {
+	implied := map[string]string{}
+	if lo.Some(selectedKeys(&pod.Spec), groupMarketLabels()) {
+		implied[instancetypes.LabelCapacityType] = string(m.market)
+	}
+	if system := m.label(corev1.LabelOSStable); system != string(instancetypes.Linux) {
+		implied[corev1.LabelOSStable] = system
+	}
+	if len(implied) == 0 {
 		return pod
 	}
 	pod = new(*pod)
-	pod.Spec.NodeSelector = lo.Assign(pod.Spec.NodeSelector, map[string]string{instancetypes.LabelCapacityType: string(market)})
+	pod.Spec.NodeSelector = lo.Assign(pod.Spec.NodeSelector, implied)
 	return pod
 }
