@@ -308,7 +308,7 @@ func TestACallersPlanLaunchesNoPartOfAGang(t *testing.T) {
 	result := lo.Must(w.p.Launch(t.Context(), w.view(), &cut))
 	assert.Empty(t, result.Launched)
 	require.Len(t, result.Failed, 1)
-	assert.EqualError(t, result.Failed[0].Err, "3 nodes of the plan: the rest of its gang is not being launched")
+	require.EqualError(t, result.Failed[0].Err, "3 nodes of the plan: the rest of its gang is not being launched")
 
 	w.ignoreMinimums()
 	w.limitGPUs("a", 3)

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// AnnotationTopologyKey, on a gang's pods or on its PodGroup, names a node label whose value they must share.
+// AnnotationTopologyKey names a node label whose value a gang's pods must share. It goes on them, or on their PodGroup.
 const AnnotationTopologyKey = "fleetpack.io/gang-topology-key"
 
 type source int8
