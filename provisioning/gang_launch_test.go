@@ -129,3 +129,11 @@ func TestOtherPodsKeepNoNodeOfAGangThatCannotStart(t *testing.T) {
 	assert.Equal(t, []string{"large"}, lo.Map(w.nodes, func(node *corev1.Node, _ int) string { return node.Labels[corev1.LabelInstanceTypeStable] }))
 	assert.Zero(t, w.evictions)
 }
+
+func TestAGangsNodesAreNotBalancedOverZones(t *testing.T) {
+	w := newWorld(t, provisioning.Options{HandOver: true, Packing: packing.Options{Spread: packing.Spread{MinNodes: 2}}})
+	w.addJob("train", 8, "", false)
+	w.step()
+	assert.Equal(t, map[string]int{"a": 8}, w.zones())
+	assert.Len(t, w.cloud.Calls(fake.Launch), 1)
+}

@@ -3,7 +3,6 @@ package placement
 import (
 	"slices"
 
-	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/packing/internal/target"
@@ -25,7 +24,20 @@ func balanceZones(l *layout) {
 		n := l.problem.Cluster.Nodes[h.target.Index()]
 		nodes[place{n.Pool, n.Labels[corev1.LabelTopologyZone]}]++
 	}
-	equals := lo.SliceToMap(l.newHosts(), func(h *host) (*host, []target.ID) { return h, equalOfferings(l, h) })
+	// A gang's nodes stay together, so that one request with a minimum covers them.
+	equals := map[*host][]target.ID{}
+	for _, g := range l.problem.Gangs {
+		for _, pod := range g.Pods {
+			if h := l.hostOf[pod]; h != nil && equals[h] == nil {
+				equals[h] = []target.ID{h.target}
+			}
+		}
+	}
+	for _, h := range l.newHosts() {
+		if equals[h] == nil {
+			equals[h] = equalOfferings(l, h)
+		}
+	}
 	// The nodes with the least choice go first, so that the others make up for them.
 	for _, h := range slices.SortedStableFunc(slices.Values(l.newHosts()), func(a, b *host) int { return len(equals[a]) - len(equals[b]) }) {
 		best := slices.MinFunc(equals[h], func(a, b target.ID) int { return nodes[placeOf(a)] - nodes[placeOf(b)] })
