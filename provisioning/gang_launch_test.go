@@ -3,6 +3,7 @@ package provisioning_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -136,4 +137,23 @@ func TestAGangsNodesAreNotBalancedOverZones(t *testing.T) {
 	w.step()
 	assert.Equal(t, map[string]int{"a": 8}, w.zones())
 	assert.Len(t, w.cloud.Calls(fake.Launch), 1)
+}
+
+func TestAGangWithClaimsIsHeldUntilAllItsNodesAreReady(t *testing.T) {
+	r, joining := newDeviceRig(t, 0), 2
+	r.Kubelet = func(m fake.Machine) *corev1.Node {
+		if slices.IndexFunc(r.cloud.Machines(), func(other fake.Machine) bool { return other.Instance.ID == m.Instance.ID }) >= joining {
+			return nil
+		}
+		return m.Node(fake.Ready, m.Instance.LaunchedAt)
+	}
+	r.Gangs = []packing.Gang{{Name: "train", MinCount: 4, Selector: &metav1.LabelSelector{}}}
+	r.Scale(claimingGPUs("train", 4), 4)
+	r.run(2 * time.Minute)
+	assert.Equal(t, []bool{true, true}, lo.Map(r.Nodes, func(node *corev1.Node, _ int) bool { return tainted(node, provisioning.TaintHolding) }))
+
+	joining = 4
+	r.run(2 * time.Minute)
+	assert.Empty(t, r.Pending())
+	assert.Equal(t, 4, r.bought())
 }

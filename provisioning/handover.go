@@ -96,7 +96,7 @@ func (h *handOver) arrivals(v *view, out *report, fleet *tracker, assigned *assi
 		a := &arrival{machine: m, pods: awaiting[m], contested: !v.Elapsed(m.inheritedAt, overlap), restrained: restrained[m]}
 		a.receiving = m.phase == registered && !a.contested && len(a.pods) > 0 && m.usable(v)
 		// The successors of the pods that are to be evicted need the room too.
-		a.busy = a.restrained || vacant[m] || slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+		a.busy = vacant[m] || slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
 		// But one with claims would stay down for as long as the hold lasts, and a disruption budget may wait for it.
 		a.busy = a.busy && !slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && v.devices.needAllocation(pod, m.node) })
 		arrivals = append(arrivals, a)
@@ -151,5 +151,5 @@ func (h *handOver) done(v *view, out *report, a *arrival, lacks string, usable b
 	// The scheduler may learn of a lifted hold before it learns of our bindings, and
 	// overfill the node with the pods that other nodes are about to get.
 	crowded := len(out.result.Actions.Bind) > 0 && !v.Elapsed(h.boundAt[a.machine], settleLimit)
-	return usable && !a.busy && !crowded
+	return usable && !a.busy && !a.restrained && !crowded
 }
