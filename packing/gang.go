@@ -22,8 +22,9 @@ type Gang struct {
 	// Selector picks the pods in the namespace, those of [Input.Templates] too. It overrides
 	// the group that a pod names itself. Of several gangs, a pod is in the first by name.
 	Selector *metav1.LabelSelector
-	// MinCount counts the pods that run or have succeeded too. Until one does, the
-	// gang waits for that many to exist. Zero means all that exist, and 1 frees the pods of each other.
+	// MinCount counts the pods that run too and, if the others are too few, those that have
+	// succeeded. Until one has started, the gang waits for that many to exist.
+	// Zero means all that exist, and 1 frees the pods of each other.
 	MinCount int
 	// TopologyKey, if set, is a node label whose value the pods must share, such as the zone.
 	TopologyKey string

@@ -236,6 +236,21 @@ func TestAGangWaitsForItsPodsOnlyUntilItHasStarted(t *testing.T) {
 	assert.Equal(t, 2, plan.Gangs[0].Needed)
 }
 
+func TestPodsThatHaveSucceededCountOnlyWhereTheOthersAreTooFew(t *testing.T) {
+	s := m5Scene(t)
+	s.pool().Limits = resources("nodes", "3")
+	s.Gangs = []packing.Gang{declared("job", 4, "")}
+	pods := s.add(member("job"), 8)
+	for i, pod := range pods[:4] {
+		pods[i] = fake.Bind(pod, "gone")
+		pods[i].Status.Phase = corev1.PodSucceeded
+	}
+	s.Cluster.Pods = pods
+	assert.Empty(t, s.planUnchecked().Nodes, "a second run")
+	s.Cluster.Pods = pods[1:5]
+	assert.Len(t, s.planUnchecked().Nodes, 1, "a retry of the last pod")
+}
+
 func TestKueueHasCountedItsPodsAlready(t *testing.T) {
 	s := m5Scene(t)
 	for _, pod := range s.add(member("job"), 2) {
@@ -363,4 +378,16 @@ func TestScaleDownTakesNoPartOfAGang(t *testing.T) {
 	e = build()
 	e.Input.Gangs[0].MinCount = 1
 	assert.NotEmpty(t, e.proposed(t), "the pods do not depend on each other")
+}
+
+func TestDriftTakesNoPartOfAJobThatWasBooked(t *testing.T) {
+	e := newEstate()
+	e.node("a", "large")
+	e.outdate("a")
+	pod := e.pod("a", fake.Workload{MilliCPU: 1000})
+	pod.Annotations["autoscaling.x-k8s.io/consume-provisioning-request"] = "train"
+	assert.NotEmpty(t, e.proposed(t), "a service would keep its node for ever")
+
+	pod.OwnerReferences[0].Kind = "Job"
+	assert.Equal(t, []packing.BlockerCode{packing.BlockedGang}, e.blocked(t, "a"))
 }

@@ -330,3 +330,15 @@ func TestBadGangsAreLeftOutOfASnapshot(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestMaintenanceLeavesAGangAllTheTimeThatThereIs(t *testing.T) {
+	w := newWorld(t, provisioning.Options{HandOver: true})
+	w.addJob("train", 2, "", false)
+	w.run(time.Minute)
+	require.NoError(t, w.cloud.ScheduleMaintenance(w.nodes[0].Spec.ProviderID, w.now.Add(5*time.Hour)))
+	w.run(3*time.Hour + 30*time.Minute)
+	assert.Zero(t, w.evictions)
+	w.run(30 * time.Minute)
+	assert.Equal(t, 1, w.evictions)
+	w.requireAtRest()
+}

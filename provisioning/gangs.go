@@ -3,10 +3,12 @@ package provisioning
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/fleetpack/fleetpack/internal/kube"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning/internal/clock"
 	"github.com/fleetpack/fleetpack/provisioning/internal/podindex"
@@ -136,4 +138,10 @@ func (g *gangs) restrain(v *view, fleet *tracker, assigned *assignments) restrai
 		}
 	}
 	return r
+}
+
+// gangMayFinish reports whether the machine runs a gang's pod, and its maintenance is further off than a replacement and a drain take.
+func (m *machine) gangMayFinish(v *view) bool {
+	return m.node != nil && m.instance.MaintenanceAt.Sub(v.Time()) > v.options.JoinTimeout+time.Hour &&
+		slices.ContainsFunc(v.pods.On(m.node.Name), func(pod *corev1.Pod) bool { return kube.Drainable(pod) && v.groups.Of(pod).Inseparable() })
 }

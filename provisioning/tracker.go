@@ -257,7 +257,7 @@ func (m *machine) examine(v *view) finding {
 		return m.reclaim(v)
 	case joining && m.booting(v) && !m.ready() && !m.instance.ImpairedSince.IsZero() && v.Elapsed(v.At(m.instance.ImpairedSince), impairedPatience):
 		f.reason, f.cause, f.failure = DisruptionNeverJoined, "it fails its status checks", "the instance failed its status checks before it joined"
-	case !m.instance.MaintenanceAt.IsZero():
+	case !m.instance.MaintenanceAt.IsZero() && !m.gangMayFinish(v):
 		f.reason, f.cause = DisruptionMaintenance, "the cloud has scheduled maintenance"
 	}
 	return f

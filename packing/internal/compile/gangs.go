@@ -31,9 +31,9 @@ type Gang struct {
 	// priority is that of its least urgent pod, and since is when its first was made.
 	priority int32
 	since    time.Time
-	// waiting counts the pods to place, done those that run or have succeeded, and gated those that are not to be placed yet.
-	waiting, done, gated int
-	started              bool
+	// waiting counts the pods to place, done those that have a node, and gated those that are not to be placed yet.
+	waiting, done, succeeded, gated int
+	started                         bool
 	// absence is set if none of its pods is to be placed.
 	absence *reason.Reason
 }
@@ -126,13 +126,17 @@ func (p *Problem) countOtherMembers(byName map[types.NamespacedName]*Gang) {
 		if at, found := c.Find(pod.filed.node); found && p.Change.States[at] < Leaving && !kube.Finished(pod.Object) {
 			g.done, g.started, g.Homes = g.done+1, true, append(g.Homes, at)
 		} else if pod.Object.Status.Phase == corev1.PodSucceeded {
-			g.done, g.started = g.done+1, true
+			g.succeeded++
 		}
 	}
 }
 
 // settleNeed waits for missing pods only before the start. Later they may have ended and been deleted.
 func (g *Gang) settleNeed() {
+	// With enough pods beside them, those that have succeeded may be an earlier run's.
+	if g.succeeded > 0 && g.done+g.waiting < g.MinCount {
+		g.done, g.started = g.done+g.succeeded, true
+	}
 	present, size := g.done+g.waiting, g.MinCount
 	if size == 0 || size > present+g.gated && (g.started || g.Admitted) {
 		size = present + g.gated

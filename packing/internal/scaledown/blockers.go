@@ -49,12 +49,19 @@ func (s *survey) blockers(n *node, r *rule) []Blocker {
 	}
 	// Only a stated lifetime with a grace period ends a gang.
 	if n.member != nil && (r.Reason != Expired || n.pool.TerminationGracePeriod == 0) {
-		blockers = append(blockers, n.podBlocker(blockedGang, n.member, "pod %s runs in gang %s", s.cluster.GroupOf(n.member).Name))
+		blockers = append(blockers, s.gangBlocker(n))
 	}
 	if n.awaited {
 		blockers = append(blockers, n.awaitedBlocker()...)
 	}
 	return blockers
+}
+
+func (s *survey) gangBlocker(n *node) Blocker {
+	if group := s.cluster.GroupOf(n.member); group.Inseparable() {
+		return n.podBlocker(blockedGang, n.member, "pod %s runs in gang %s", group.Name)
+	}
+	return n.podBlocker(blockedGang, n.member, "pod %s runs with the others of ProvisioningRequest %s", kube.ConsumedRequest(n.member.Object))
 }
 
 func (n *node) awaitedBlocker() []Blocker {

@@ -38,6 +38,8 @@ type digest struct {
 	// sketches has the evicted pods, largest first, and weight what evicting them costs, in ordinary pods.
 	sketches []sketch
 	weight   float64
+	// booked is a job's pod that was admitted together with others, through a ProvisioningRequest, or nil.
+	booked *compile.Pod
 	// pinned is true if one of them is not to be evicted.
 	pinned bool
 	// lastArrival is when the last pod came, daemons aside.
@@ -89,6 +91,9 @@ func (d *digest) addPod(pod *compile.Pod) {
 	}
 	if !pod.Drainable {
 		return
+	}
+	if d.booked == nil && kube.RunsToCompletion(object) && kube.ConsumedRequest(object) != "" {
+		d.booked = pod
 	}
 	d.evicted, d.sketches, d.weight = append(d.evicted, pod), append(d.sketches, sketchOf(pod)), d.weight+podWeight(pod)
 	for _, c := range pod.Spec.TopologySpreadConstraints {

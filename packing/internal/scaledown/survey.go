@@ -104,7 +104,7 @@ func newSurvey(in *Input, memory *Memory) *survey {
 		}
 		if n.facts, n.pool = in.Facts(n.Name), s.poolOf(n); n.pool != nil {
 			s.ours, n.drift = append(s.ours, n), n.findDrift()
-			n.member, _ = lo.Find(n.evicted, func(pod *compile.Pod) bool { return c.GroupOf(pod).Inseparable() })
+			n.member = lo.FindOrElse(n.evicted, n.booked, func(pod *compile.Pod) bool { return c.GroupOf(pod).Inseparable() })
 			n.pool.price, n.pool.weight = n.pool.price+n.price(), n.pool.weight+1+n.weight
 			n.expired = n.pool.ExpireAfter > 0 && !n.launchedAt().IsZero() && s.now.Sub(n.launchedAt()) >= n.pool.ExpireAfter
 		}
