@@ -358,3 +358,16 @@ func TestABadRequestStallsNoOther(t *testing.T) {
 		assert.Contains(t, result.Unmet[i].Reason.Message, cause)
 	}
 }
+
+// The event comes while the round has yet to correct the types that it has just read.
+func TestANewProcessLearnsFromASmallNode(t *testing.T) {
+	w := newWorld(t, provisioning.Options{})
+	w.bootAs(fake.Undersized)
+	w.add(web(1000), 1)
+	w.run(time.Minute)
+	w.restart()
+	w.events = nil
+	w.step()
+	require.Len(t, w.eventsOf(provisioning.EventLearned), 1)
+	assert.Equal(t, instancetypes.Price(110_000), w.eventsOf(provisioning.EventLearned)[0].Price)
+}

@@ -38,7 +38,7 @@ func New() *Catalog { return &Catalog{classes: map[string]class{}, lessons: map[
 // Clone returns a catalog that can change by itself.
 func (c *Catalog) Clone() *Catalog { return &Catalog{maps.Clone(c.classes), maps.Clone(c.lessons)} }
 
-// Set takes a class's types from its provider. Call [Catalog.Learn] before reading them.
+// Set takes a class's types from its provider. Call [Catalog.Learn] before Types.
 func (c *Catalog) Set(name string, types []instancetypes.InstanceType) {
 	old, known := c.classes[name]
 	market := marketOf(types)
@@ -87,13 +87,13 @@ func (c *Catalog) Types() map[string][]instancetypes.InstanceType {
 	return types
 }
 
-// Type returns a corrected type, or nil.
+// Type returns a type, or nil. Between Set and Learn it is not corrected yet.
 func (c *Catalog) Type(className, name string) *instancetypes.InstanceType {
 	class := c.classes[className]
-	if i, found := class.index[name]; found {
+	if i, found := class.index[name]; found && class.corrected != nil {
 		return &class.corrected[i]
 	}
-	return nil
+	return c.estimate(typeKey{className, name})
 }
 
 func (c *Catalog) estimate(key typeKey) *instancetypes.InstanceType {
