@@ -331,6 +331,50 @@ func TestAPoolThatRunsTheDevicePluginIsNotBoughtForClaims(t *testing.T) {
 	assert.Equal(t, []string{"claims"}, each(s.planAll(), nodePool))
 }
 
+func pluginUser() fake.Workload {
+	return fake.Workload{Name: "legacy", MilliCPU: 100, Devices: map[corev1.ResourceName]int64{instancetypes.ResourceNVIDIAGPU: 1}}
+}
+
+func TestAPoolThatRunsTheDriverIsNotBoughtForTheDevicePlugin(t *testing.T) {
+	s := deviceScene(t, "g4dn.xlarge", "g5.xlarge")
+	s.addDriverNode("n", "g4dn.xlarge")
+	s.add(pluginUser(), 2)
+	plan := s.planUnchecked()
+	require.Len(t, plan.Unschedulable, 2)
+	assert.Equal(t, "pool general: 2 types, 2 with the DRA driver gpu.nvidia.com in place of the device plugin", plan.Unschedulable[0].Reason.String())
+
+	s.addPool("plugins", -1, "g4dn.xlarge")
+	assert.Equal(t, []string{"plugins", "plugins"}, each(s.planAll(), nodePool))
+
+	s.Options.DeviceTemplates = []packing.DeviceTemplate{{Driver: nvidiaClass}}
+	assert.Equal(t, []string{"general", "general"}, each(s.planAll(), nodePool), "the caller knows better")
+
+	s.Options.DeviceTemplates = nil
+	s.addNode("plugin", "g4dn.xlarge", zoneA).Labels[instancetypes.LabelNodePool] = "general"
+	assert.Equal(t, []string{"general"}, each(s.planAll(), nodePool), "the pool has nodes of both kinds")
+}
+
+func TestAPodOfTheDevicePluginIsNotMovedToAYoungNodeWithTheDriver(t *testing.T) {
+	s := deviceScene(t, "g4dn.xlarge")
+	s.addDriverNode("driver", "g4dn.xlarge")
+	s.addNode("plugin", "g4dn.xlarge", zoneA).Labels[instancetypes.LabelNodePool] = "general"
+	pod := s.add(pluginUser(), 1)[0]
+	*pod, s.Now, s.Leaving = *fake.Bind(pod, "plugin"), sceneStart, []string{"plugin"}
+	plan := s.planUnchecked()
+	assert.Empty(t, onExisting(plan))
+	assert.Len(t, plan.Nodes, 1)
+}
+
+func TestOneNodeThatIsDividedDoesNotSpeakForItsType(t *testing.T) {
+	s := deviceScene(t, "g4dn.xlarge")
+	part := resourcev1.Device{Attributes: map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{"type": {StringValue: new("mig")}}}
+	s.addDriverNode("divided", "g4dn.xlarge").Spec.Devices = []resourcev1.Device{part, part}
+	s.addDriverNode("a", "g4dn.xlarge")
+	s.addDriverNode("b", "g4dn.xlarge")
+	s.claiming("whole", 3, 1)
+	assert.Len(t, s.planUnchecked().Nodes, 1)
+}
+
 func TestABootingNodeIsExpectedToPublish(t *testing.T) {
 	s := deviceScene(t)
 	slice := s.addDriverNode("n", "g4dn.12xlarge")
@@ -370,6 +414,14 @@ func TestClaimsThatCannotBeMetSayWhy(t *testing.T) {
 		"or in firstAvailable is not supported": {packing.ReasonUnsupported, claim(1, func(c *resourcev1.DeviceClaim) {
 			c.Requests[0] = resourcev1.DeviceRequest{FirstAvailable: []resourcev1.DeviceSubRequest{{DeviceClassName: nvidiaClass, AllocationMode: "All"}}}
 		})},
+		`a constraint names the request "typo", which does not exist`: {packing.ReasonDevice, claim(2, withOne("a.io/root"), func(c *resourcev1.DeviceClaim) {
+			c.Constraints[0].Requests = []string{"devices-0", "typo"}
+		})},
+		`device class gpu.nvidia.com, which stands for nvidia.com/gpu: the selector "1 < 2" is not supported`: {packing.ReasonUnsupported, func(s *scene) {
+			spec := &s.Cluster.DeviceClasses[0].Spec
+			spec.ExtendedResourceName, spec.Selectors[0].CEL.Expression = new(string(instancetypes.ResourceNVIDIAGPU)), "1 < 2"
+			s.add(pluginUser(), 1)
+		}},
 		"count is negative":                           {packing.ReasonDevice, claim(-1)},
 		"it asks for over 32 devices":                 {packing.ReasonDevice, claim(1 << 40)},
 		`allocationMode "all" is not supported`:       {packing.ReasonUnsupported, claim(1, exactly(func(r *resourcev1.ExactDeviceRequest) { r.AllocationMode = "all" }))},

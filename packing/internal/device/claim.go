@@ -70,6 +70,11 @@ func (s *Store) compile(c *claim, use dra.Use) error {
 		if attribute == nil {
 			return fmt.Errorf("a constraint without matchAttribute or distinctAttribute %w", dra.ErrUnsupported)
 		}
+		for _, name := range constraint.Requests {
+			if !hasRequest(use.Spec, name) {
+				return fmt.Errorf("a constraint names the request %q, which does not exist", name)
+			}
+		}
 		c.ties, key = append(c.ties, tie{string(*attribute), constraint.MatchAttribute == nil}), key.Text(string(*attribute)).Flag(constraint.MatchAttribute == nil)
 	}
 	least := 0
@@ -89,6 +94,13 @@ func (s *Store) compile(c *claim, use dra.Use) error {
 		return fmt.Errorf("it asks for over %d devices, which is all that one claim can hold", resourcev1.AllocationResultsMaxSize)
 	}
 	return nil
+}
+
+// hasRequest takes REQUEST or REQUEST/ALTERNATIVE.
+func hasRequest(spec *resourcev1.DeviceClaim, name string) bool {
+	return slices.ContainsFunc(spec.Requests, func(r resourcev1.DeviceRequest) bool {
+		return r.Name == name || slices.ContainsFunc(r.FirstAvailable, func(sub resourcev1.DeviceSubRequest) bool { return r.Name+"/"+sub.Name == name })
+	})
 }
 
 func (s *Store) alternativesOf(spec *resourcev1.DeviceRequest, use dra.Use) (alternatives []request, err error) {

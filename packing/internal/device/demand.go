@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
+	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/fleetpack/fleetpack/internal/dra"
 	"github.com/fleetpack/fleetpack/internal/kube"
@@ -69,12 +70,17 @@ func (ds *Demands) Of(w Wanted) (*Demand, *reason.Reason) {
 		}
 		claims = append(claims, c)
 	}
-	claims = append(claims, ds.extendedClaims(w.Requests, w.Allocated)...)
 	for _, r := range w.Requests.Others {
-		if driver := dra.RivalDriver(r.Name); w.Contested && driver != "" && ds.ClassFor(r.Name) == nil {
+		if class := ds.ClassFor(r.Name); class != nil {
+			// Nothing could tell that a node has such devices, so each one bought would be given back.
+			if err := ds.unreadable(class); err != nil {
+				return nil, refusal(fmt.Errorf("device class %s, which stands for %s: %w", class.Name, r.Name, err))
+			}
+		} else if driver := dra.RivalDriver(r.Name); driver != "" && (w.Contested || ds.drivers[driver]) {
 			plugins = append(plugins, driver)
 		}
 	}
+	claims = append(claims, ds.extendedClaims(w.Requests, w.Allocated)...)
 	if len(claims)+len(plugins) == 0 {
 		return nil, nil
 	}
@@ -88,12 +94,32 @@ func (ds *Demands) Of(w Wanted) (*Demand, *reason.Reason) {
 	}), nil
 }
 
+// unreadable returns why the matcher cannot evaluate a class, or nil.
+func (s *Store) unreadable(class *resourcev1.DeviceClass) error {
+	err, known := s.classFaults[class]
+	if !known {
+		err = dra.Understands(s.Matcher, class.Spec.Selectors)
+		s.classFaults[class] = err
+	}
+	return err
+}
+
 // Empty reports whether no pod needs devices.
 func (ds *Demands) Empty() bool { return ds == nil || len(ds.list) == 0 }
 
 func refusal(err error) *reason.Reason {
 	return &reason.Reason{Code: lo.Ternary(errors.Is(err, dra.ErrUnsupported), reason.Unsupported, reason.Device), Message: err.Error()}
 }
+
+// fits counts the pods that an inventory has devices for.
+func (d *Demand) fits(inv inventory) int {
+	if d.lacksPlugin(inv) {
+		return 0
+	}
+	return inv.copies(d.claims, lo.Ternary(d.counted, 1, mostCopies))
+}
+
+func (d *Demand) lacksPlugin(inv inventory) bool { return slices.Contains(d.plugins, inv.unplugged) }
 
 // requests returns every alternative of every request.
 func (d *Demand) requests() (all []request) {

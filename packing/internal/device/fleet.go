@@ -101,7 +101,8 @@ func (f *Fleet) expected(pool *target.Pool, t *instancetypes.InstanceType) (shee
 // offer returns the index of a new node's inventory.
 func (f *Fleet) offer(pool *target.Pool, t *instancetypes.InstanceType, numbers map[string]int) int {
 	sheets := f.expected(pool, t)
-	var key signature.Key
+	unplugged := f.unplugged(pool, sheets)
+	key := signature.Key{}.Text(unplugged)
 	var daemons [][]*claim
 	for _, s := range sheets {
 		key = key.Text(fmt.Sprintf("%p", s))
@@ -112,9 +113,20 @@ func (f *Fleet) offer(pool *target.Pool, t *instancetypes.InstanceType, numbers 
 		}
 	}
 	return signature.Intern(numbers, key, func() int {
-		f.offered = append(f.offered, f.newInventory(sheets).without(daemons))
+		inv := f.newInventory(sheets)
+		inv.unplugged, f.offered = unplugged, append(f.offered, inv.without(daemons))
 		return len(f.offered) - 1
 	})
+}
+
+// unplugged returns the driver of some sheets that their pool runs in place of the device plugin, or "".
+func (f *Fleet) unplugged(pool *target.Pool, sheets []*sheet) string {
+	for _, s := range sheets {
+		if len(s.devices) > 0 && f.lessons.unplugged[poolDriver{pool, s.driver}] {
+			return s.driver
+		}
+	}
+	return ""
 }
 
 // inventoryOf returns what a host has left. Only a hopeful caller counts on a node that merely seems to be booting.
@@ -137,6 +149,12 @@ func (f *Fleet) inventoryOf(h Host, hopeful bool) inventory {
 	inv := f.newInventory(sheets)
 	if inv.incomplete = len(incomplete) > 0; h.Object != nil {
 		inv.advertised = h.Object.Status.Allocatable
+	}
+	// A node that seems to be booting is expected to advertise its type's devices, but not beside their driver.
+	if inv.unplugged = f.unplugged(h.Pool, sheets); !key.hopeful && h.Type != nil && h.Object != nil {
+		if driver := dra.StockOf(h.Type).Driver; published.Has(driver) && pluggedDriver(h.Object) != driver {
+			inv.unplugged = driver
+		}
 	}
 	if len(sheets) > 0 {
 		inv = inv.without(f.takenByAll(h.Pods(), h.Name))

@@ -26,6 +26,8 @@ type hardware struct {
 	incomplete bool
 	// advertised has the extended resources that device plugins hand out.
 	advertised corev1.ResourceList
+	// unplugged names the stock driver that runs in place of its device plugin, if that is known.
+	unplugged  string
 	picks      map[*selection]*pick
 	attributes map[string][]dra.Value
 }

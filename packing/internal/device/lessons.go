@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 
@@ -21,6 +22,8 @@ type lessons struct {
 	// unlikeStock is true where the catalog would mislead: the pool runs the device plugin and not the
 	// driver, or the driver divides its devices.
 	unlikeStock map[poolDriver]bool
+	// unplugged is true where the pool runs a stock driver, and none of its nodes the device plugin.
+	unplugged map[poolDriver]bool
 }
 
 type poolType struct {
@@ -38,38 +41,64 @@ type poolDriver struct {
 	driver string
 }
 
-// learn takes each driver's sheets from the node that has most devices, since another may have lost one, and then from the newest.
+// sample is what one driver has published for one node.
+type sample struct {
+	sheets []*sheet
+	size   int
+	// short is true if the node has fewer devices than the catalog.
+	short bool
+}
+
+type sampleKey struct {
+	poolType
+	driver string
+}
+
 func (s *Store) learn(hosts []Host) lessons {
-	l := lessons{map[poolType]map[string][]*sheet{}, map[poolModel]*sheet{}, map[poolDriver]bool{}}
+	l := lessons{map[poolType]map[string][]*sheet{}, map[poolModel]*sheet{}, map[poolDriver]bool{}, map[poolDriver]bool{}}
 	hosts = lo.Filter(hosts, func(h Host, _ int) bool { return h.Object != nil && h.Pool != nil && h.Type != nil })
 	slices.SortStableFunc(hosts, func(a, b Host) int { return b.Object.CreationTimestamp.Compare(a.Object.CreationTimestamp.Time) })
-	size := func(sheets []*sheet) int { return lo.SumBy(sheets, func(s *sheet) int { return len(s.devices) }) }
-	short := map[poolType]int{}
+	samples := map[sampleKey][]sample{}
 	for _, h := range hosts {
-		published, stock, key := s.On(h.Name), dra.StockOf(h.Type), poolType{h.Pool, h.Type.Name}
+		published, stock := s.On(h.Name), dra.StockOf(h.Type)
 		for driver, sheets := range lo.GroupBy(s.sheetsOf(published.Slices), func(own *sheet) string { return own.driver }) {
+			inPool, isStock := poolDriver{h.Pool, driver}, driver == stock.Driver
 			divides := lo.SomeBy(sheets, func(own *sheet) bool { return slices.ContainsFunc(own.devices, isDivisible) })
-			l.unlikeStock[poolDriver{h.Pool, driver}] = l.unlikeStock[poolDriver{h.Pool, driver}] || divides
-			// One node with fewer devices than its type is broken. It takes two to say otherwise.
-			if driver == stock.Driver && size(sheets) < stock.Count && published.Has(driver) {
-				if short[key]++; short[key] < 2 {
-					continue
-				}
+			l.unlikeStock[inPool], l.unplugged[inPool] = l.unlikeStock[inPool] || divides, l.unplugged[inPool] || isStock && !h.Booting
+			if size := lo.SumBy(sheets, func(own *sheet) int { return len(own.devices) }); size > 0 && published.Has(driver) {
+				key := sampleKey{poolType{h.Pool, h.Type.Name}, driver}
+				samples[key] = append(samples[key], sample{sheets, size, isStock && size < stock.Count})
 			}
-			if published.Has(driver) && size(sheets) > size(l.ofTypes[key][driver]) {
-				l.ofTypes[key] = lo.Assign(l.ofTypes[key], map[string][]*sheet{driver: lo.Map(sheets, func(own *sheet, _ int) *sheet { return own.taught() })})
-			}
-			if model := (poolModel{h.Pool, stock.Model}); driver == stock.Driver && l.ofModels[model] == nil && stock.IsWhole(sheets[0].devices) {
+			if model := (poolModel{h.Pool, stock.Model}); isStock && l.ofModels[model] == nil && stock.IsWhole(sheets[0].devices) {
 				l.ofModels[model] = sheets[0]
 			}
 		}
 	}
+	for key, all := range samples {
+		if sheets := typical(all); sheets != nil {
+			l.ofTypes[key.poolType] = lo.Assign(l.ofTypes[key.poolType], map[string][]*sheet{key.driver: lo.Map(sheets, func(own *sheet, _ int) *sheet { return own.taught() })})
+		}
+	}
 	for _, h := range hosts {
-		if key := (poolDriver{h.Pool, pluggedDriver(h.Object)}); key.driver != "" && !h.Booting && !lo.HasKey(l.unlikeStock, key) {
+		key := poolDriver{h.Pool, pluggedDriver(h.Object)}
+		if delete(l.unplugged, key); key.driver != "" && !h.Booting && !lo.HasKey(l.unlikeStock, key) {
 			l.unlikeStock[key] = true
 		}
 	}
 	return l
+}
+
+// typical returns the sheets of the first node with the commonest number of devices, or the larger of
+// two such, since one node may have lost a device and another been divided by hand. A node with
+// fewer than the catalog is broken: it takes two, and none with more, to say otherwise.
+func typical(samples []sample) []*sheet {
+	if whole := lo.Reject(samples, func(s sample, _ int) bool { return s.short }); len(whole) > 0 {
+		samples = whole
+	} else if len(samples) == 1 {
+		return nil
+	}
+	counts := lo.CountValuesBy(samples, func(s sample) int { return s.size })
+	return slices.MaxFunc(samples, func(a, b sample) int { return cmp.Or(counts[a.size]-counts[b.size], a.size-b.size) }).sheets
 }
 
 // pluggedDriver returns the stock driver whose rival device plugin runs on a node, or "".

@@ -29,8 +29,11 @@ type Store struct {
 	stock     map[dra.Stock]*sheet
 	published map[*resourcev1.ResourceSlice]*sheet
 
-	selections map[string]*selection
-	claims     map[*resourcev1.DeviceClaim]*claim
+	// drivers has those that have published a slice.
+	drivers     map[string]bool
+	selections  map[string]*selection
+	claims      map[*resourcev1.DeviceClaim]*claim
+	classFaults map[*resourcev1.DeviceClass]error
 }
 
 // NewStore returns nil if there are no objects, and earlier, which may be nil, if nothing has changed.
@@ -46,7 +49,7 @@ func NewStore(earlier *Store, objects dra.Objects, changed bool, matcher dra.Mat
 		return nil
 	}
 	s := &Store{
-		Index: index, matcher: matcher, templates: templates, stock: map[dra.Stock]*sheet{},
+		Index: index, matcher: matcher, templates: templates, stock: map[dra.Stock]*sheet{}, drivers: map[string]bool{}, classFaults: map[*resourcev1.DeviceClass]error{},
 		published: make(map[*resourcev1.ResourceSlice]*sheet, len(objects.Slices)), selections: map[string]*selection{}, claims: map[*resourcev1.DeviceClaim]*claim{},
 	}
 	if !sameTemplates {
@@ -57,6 +60,7 @@ func NewStore(earlier *Store, objects dra.Objects, changed bool, matcher dra.Mat
 	}
 	s.given, s.stock = earlier.given, earlier.stock
 	for _, slice := range objects.Slices {
+		s.drivers[slice.Spec.Driver] = true
 		if s.published[slice] = earlier.published[slice]; s.published[slice] == nil {
 			s.published[slice] = &sheet{driver: slice.Spec.Driver, pool: slice.Spec.Pool.Name, devices: slice.Spec.Devices}
 		}

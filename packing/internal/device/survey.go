@@ -47,7 +47,7 @@ func (ds *Demands) Survey(fleet *Fleet, hosts []Presence, moving bool) *Survey {
 	overlaps := newOverlaps(s.demands, s.inventories)
 	for _, d := range s.demands {
 		d.counted = d.isSum() && !overlaps.clash(d, d)
-		d.copies = lo.Map(s.inventories, func(inv inventory, _ int) int { return inv.copies(d.claims, lo.Ternary(d.counted, 1, mostCopies)) })
+		d.copies = lo.Map(s.inventories, func(inv inventory, _ int) int { return d.fits(inv) })
 		d.takeClasses()
 		s.open(d)
 	}
@@ -142,6 +142,9 @@ func (s *Survey) Fault(d *Demand) *reason.Reason {
 // Miss describes the instance types that are out of the demand's reach.
 func (s *Survey) Miss(d *Demand) string {
 	message := "without " + d.String()
+	if at := slices.IndexFunc(s.fleet.offered, d.lacksPlugin); at >= 0 {
+		message = lo.Ternary(len(d.claims) > 0, message+", or ", "") + "with the DRA driver " + s.fleet.offered[at].unplugged + " in place of the device plugin"
+	}
 	for _, r := range d.requests() {
 		for _, inv := range s.fleet.offered {
 			if err := inv.pick(r.selection).err; err != nil {
