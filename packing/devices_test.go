@@ -204,6 +204,11 @@ func TestRunningNodesOfferWhatIsFree(t *testing.T) {
 			s.Cluster.ResourceClaimTemplates[1].Spec.Spec.Devices.Requests[0].Exactly.Tolerations = []resourcev1.DeviceToleration{{Key: "broken", Operator: "Exists"}}
 		}, 3},
 		"a slice is missing": {func(_ *scene, slice *resourcev1.ResourceSlice) { slice.Spec.Pool.ResourceSliceCount = 2 }, 0},
+		"a stale slice is left over": {func(s *scene, slice *resourcev1.ResourceSlice) {
+			stale := slice.DeepCopy()
+			stale.Name = "stale"
+			s.Cluster.ResourceSlices = append(s.Cluster.ResourceSlices, stale)
+		}, 0},
 		"a newer slice has fewer": {func(s *scene, slice *resourcev1.ResourceSlice) {
 			newer := slice.DeepCopy()
 			newer.Name, newer.Spec.Pool.Generation, newer.Spec.Devices = "newer", 2, newer.Spec.Devices[:2]

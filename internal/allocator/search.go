@@ -83,7 +83,7 @@ func (o Objects) searchOn(node string) *search {
 		})
 		switch {
 		case spec.Pool.Generation < slices.Max(generations):
-		case int64(lo.Count(generations, spec.Pool.Generation)) < spec.Pool.ResourceSliceCount:
+		case spec.Pool.ResourceSliceCount > 0 && int64(lo.Count(generations, spec.Pool.Generation)) != spec.Pool.ResourceSliceCount:
 			s.incomplete = true
 		default:
 			for i := range spec.Devices {

@@ -46,7 +46,7 @@ type DeviceID struct{ Driver, Pool, Device string }
 type Published struct {
 	// Slices has those of the complete pools, sorted.
 	Slices []*resourcev1.ResourceSlice
-	// Incomplete names the drivers with a pool that lacks slices.
+	// Incomplete names the drivers with a pool that has not the slices that it should.
 	Incomplete []string
 }
 
@@ -93,7 +93,8 @@ func (x *Index) readSlices(all []*resourcev1.ResourceSlice) {
 				continue
 			}
 			p := x.published[node]
-			if int64(len(pool)) < latest.ResourceSliceCount {
+			// The scheduler leaves a pool with too many slices alone too. A manifest may give no count.
+			if latest.ResourceSliceCount > 0 && int64(len(pool)) != latest.ResourceSliceCount {
 				p.Incomplete = append(p.Incomplete, slice.Spec.Driver)
 			} else {
 				p.Slices = append(p.Slices, slice)
