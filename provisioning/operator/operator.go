@@ -65,7 +65,7 @@ func build(live client.Client, open opener, cloud Cloud, options Options) (*Oper
 	inner := options.Provisioning
 	inner.OnEvent = andThen(inner.OnEvent, m.ObserveEvent)
 	inner.Filter = func(pod *corev1.Pod) bool {
-		return o.batch.closedFor(pod) && (options.Provisioning.Filter == nil || options.Provisioning.Filter(pod))
+		return o.batch.admits(pod) && (options.Provisioning.Filter == nil || options.Provisioning.Filter(pod))
 	}
 	var err error
 	if o.provisioner, err = provisioning.New(gate, o.config, inner); err != nil {
