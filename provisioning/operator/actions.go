@@ -11,8 +11,10 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning"
 	"github.com/fleetpack/fleetpack/provisioning/operator/metrics"
 )
@@ -25,9 +27,9 @@ type actor struct {
 	metrics     *metrics.Metrics
 }
 
-// carryOut does what the round decided. Every call names a UID or a resource
-// version, so none can hit an object that has changed since the snapshot.
-func (a *actor) carryOut(ctx context.Context, actions provisioning.Actions) error {
+// carryOut does what the round decided from a snapshot with these pods. Every call names a
+// UID or a resource version, so none can hit an object that has changed since.
+func (a *actor) carryOut(ctx context.Context, actions provisioning.Actions, pods []*corev1.Pod) error {
 	return errors.Join(
 		each("update a node", actions.UpdateNodes, func(update provisioning.NodeUpdate) error {
 			return a.client.Patch(ctx, update.New, client.MergeFromWithOptions(update.Old, client.MergeFromWithOptimisticLock{}))
@@ -51,7 +53,7 @@ func (a *actor) carryOut(ctx context.Context, actions provisioning.Actions) erro
 			a.metrics.ObserveDeletion(pod, err)
 			return err
 		}),
-		a.terminate(ctx, actions.Terminate),
+		a.terminate(ctx, actions.Terminate, pods),
 		each("delete a node", actions.DeleteNodes, func(node *corev1.Node) error {
 			return a.client.Delete(ctx, node, client.Preconditions{UID: &node.UID})
 		}),
@@ -78,15 +80,44 @@ func each[T any](what string, items []T, call func(T) error) error {
 	return calls.Wait()
 }
 
-// terminate does not take the cache's word that an instance has no Node.
-func (a *actor) terminate(ctx context.Context, proposals []provisioning.Termination) error {
+// terminate does not take the cache's word that an instance has no Node, or a Node no more pods.
+func (a *actor) terminate(ctx context.Context, proposals []provisioning.Termination, pods []*corev1.Pod) error {
 	var nodes corev1.NodeList
 	if slices.ContainsFunc(proposals, func(t provisioning.Termination) bool { return t.Node == nil }) {
 		if err := a.client.List(ctx, &nodes); err != nil {
 			return fmt.Errorf("list nodes before a termination: %w", err)
 		}
 	}
-	return a.gate.pass(ctx, a.provisioner, slices.DeleteFunc(slices.Clone(proposals), func(t provisioning.Termination) bool {
+	proposals = slices.DeleteFunc(slices.Clone(proposals), func(t provisioning.Termination) bool {
 		return t.Node == nil && slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return node.Spec.ProviderID == t.ProviderID })
-	}))
+	})
+	return a.gate.pass(ctx, a.provisioner, proposals, func(t provisioning.Termination) error {
+		if t.Node == nil || t.Reason == packing.DisruptionGone {
+			return nil
+		}
+		return a.checkPodsSeen(ctx, t.Node.Name, pods)
+	})
+}
+
+// checkPodsSeen fails if the node has a pod that the round did not see there. The watch of
+// pods can fall minutes behind that of nodes, and a node with new pods then looks drained.
+func (a *actor) checkPodsSeen(ctx context.Context, node string, seen []*corev1.Pod) error {
+	// A fake client refuses a field selector that it has no index for, and ignores a raw one.
+	onNode := &client.ListOptions{Raw: &metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()}}
+	var live corev1.PodList
+	if err := a.client.List(ctx, &live, onNode); err != nil {
+		return fmt.Errorf("list the pods of node %s before its termination: %w", node, err)
+	}
+	for i := range live.Items {
+		pod := &live.Items[i]
+		if pod.Spec.NodeName != node || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+			continue
+		}
+		if !slices.ContainsFunc(seen, func(other *corev1.Pod) bool {
+			return other.Spec.NodeName == node && other.UID == pod.UID && other.Name == pod.Name
+		}) {
+			return fmt.Errorf("node %s stays for now: it has pod %s/%s, which the cache has yet to show there", node, pod.Namespace, pod.Name)
+		}
+	}
+	return nil
 }

@@ -95,7 +95,7 @@ func (o *Operator) Round(ctx context.Context) (provisioning.Result, error) {
 	batchCloses := o.batch.update(snapshot.Cluster.Pods, snapshot.Now)
 	result, err := o.provision(ctx, snapshot)
 	o.provisioned.raise()
-	actErr := o.actor.carryOut(ctx, result.Actions)
+	actErr := o.actor.carryOut(ctx, result.Actions, snapshot.Cluster.Pods)
 	if actErr == nil {
 		actErr = o.notices.acknowledge(ctx, snapshot.Interruptions)
 	}

@@ -3,6 +3,7 @@ package operator_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -95,6 +96,52 @@ func TestAnInstanceWhoseNodeTheSnapshotLacksIsSpared(t *testing.T) {
 
 	require.NoError(t, r.client.Delete(t.Context(), &r.nodes()[0]))
 	r.round(time.Minute)
+	assert.Empty(t, r.cloud.Machines())
+}
+
+func TestANodeWithAPodThatTheSnapshotLacksIsSpared(t *testing.T) {
+	r := newRig(t)
+	r.deploy(fake.Workload{MilliCPU: 500}, 1)
+	r.run(time.Minute)
+	r.deletePods()
+	r.create(fake.Workload{Name: "elsewhere", NodeSelector: map[string]string{"no": "node"}}.Pods(1)[0])
+	r.create(fake.Bind(fake.Workload{Name: "unseen"}.Pods(1)[0], r.nodes()[0].Name))
+
+	// The watch of pods has fallen behind, and that of nodes has not.
+	behind, stale, config := true, false, r.options.Config
+	var liveErr error
+	r.options.Config = func(ctx context.Context) (operator.Config, error) {
+		stale = behind
+		return config(ctx)
+	}
+	r.Operator = nil
+	r.onList = func(all client.ObjectList) error {
+		pods, ok := all.(*corev1.PodList)
+		if ok && stale {
+			pods.Items, stale = slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Name == "unseen-0" }), false
+		} else if ok {
+			return liveErr
+		}
+		return nil
+	}
+	var err error
+	for range 10 {
+		_, err = r.try(time.Minute)
+	}
+	require.Len(t, r.cloud.Machines(), 1)
+	require.ErrorContains(t, err, "it has pod default/unseen-0")
+	first := r.cloud.Machines()[0].Instance.ID
+
+	liveErr = errors.New("no answer")
+	_, err = r.try(time.Second)
+	require.ErrorContains(t, err, "no answer")
+	require.Len(t, r.cloud.Machines(), 1)
+
+	behind, liveErr = false, nil
+	assert.Empty(t, r.round(time.Second).Actions.Terminate)
+	require.Equal(t, first, r.cloud.Machines()[0].Instance.ID)
+	r.deletePods()
+	r.run(10 * time.Minute)
 	assert.Empty(t, r.cloud.Machines())
 }
 

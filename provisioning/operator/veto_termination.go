@@ -23,7 +23,7 @@ type terminationGate struct {
 	now    func() time.Time
 
 	loggedAt map[string]time.Time
-	// refused holds the vetoes of the call in progress, and cloudErr the cloud's own answer to it.
+	// refused holds the refusals of the call in progress, and cloudErr the cloud's own answer to it.
 	refused  map[string]error
 	cloudErr error
 }
@@ -35,33 +35,40 @@ func newTerminationGate(cloud cloudprovider.CloudProvider, options Options) *ter
 	}
 }
 
-// pass has the Provisioner end the instances that are not vetoed. A veto is no error.
-func (g *terminationGate) pass(ctx context.Context, provisioner *provisioning.Provisioner, proposals []provisioning.Termination) error {
+// pass has the Provisioner end the instances that are not vetoed, and then pass the check.
+// A veto is no error. It comes first, since it may last for hours and the check costs a call.
+func (g *terminationGate) pass(ctx context.Context, provisioner *provisioning.Provisioner, proposals []provisioning.Termination, check func(provisioning.Termination) error) error {
 	g.refused, g.cloudErr = map[string]error{}, nil
 	maps.DeleteFunc(g.loggedAt, func(_ string, at time.Time) bool { return g.now().Sub(at) >= vetoLogInterval })
-	if g.veto != nil {
-		for _, proposal := range proposals {
-			g.ask(ctx, proposal)
+	var checkErr error
+	for _, proposal := range proposals {
+		refusal := g.ask(ctx, proposal)
+		if refusal == nil {
+			refusal = check(proposal)
+			checkErr = errors.Join(checkErr, refusal)
+		}
+		if refusal != nil {
+			g.refused[proposal.ProviderID] = refusal
 		}
 	}
 	err := provisioner.Terminate(ctx, proposals)
 	refused := len(g.refused)
 	if g.refused = nil; refused > 0 {
-		return g.cloudErr
+		return errors.Join(checkErr, g.cloudErr)
 	}
 	return err
 }
 
-func (g *terminationGate) ask(ctx context.Context, proposal provisioning.Termination) {
-	err := g.veto(ctx, proposal)
-	if err == nil {
-		return
+func (g *terminationGate) ask(ctx context.Context, proposal provisioning.Termination) error {
+	if g.veto == nil {
+		return nil
 	}
-	g.refused[proposal.ProviderID] = err
-	if _, logged := g.loggedAt[proposal.ProviderID]; !logged {
+	err := g.veto(ctx, proposal)
+	if _, logged := g.loggedAt[proposal.ProviderID]; err != nil && !logged {
 		g.loggedAt[proposal.ProviderID] = g.now()
 		g.logger.WarnContext(ctx, "a termination was vetoed", "providerID", proposal.ProviderID, "reason", proposal.Reason, "veto", err)
 	}
+	return err
 }
 
 func (g *terminationGate) Terminate(ctx context.Context, owner cloudprovider.Owner, providerIDs []string) error {
