@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -98,12 +99,14 @@ func (l *loop) register(mgr manager.Manager, informers cache.Cache, cloud Cloud)
 		l.wake.raise()
 		return nil
 	})
-	controller := builder.ControllerManagedBy(mgr).Named(name).WatchesRawSource(source.Func(l.forwardWakes))
+	// A manager's default can put its controllers on every replica, and each would buy nodes.
+	rounds := builder.ControllerManagedBy(mgr).Named(name).WithOptions(controller.Options{NeedLeaderElection: new(true)}).
+		WatchesRawSource(source.Func(l.forwardWakes))
 	for _, object := range l.operator.options.Watch {
-		controller = controller.Watches(object, onChange)
+		rounds = rounds.Watches(object, onChange)
 	}
 	errs := []error{
-		controller.Complete(l),
+		rounds.Complete(l),
 		mgr.Add(warmCache{informers, l.operator.cluster}),
 		mgr.AddReadyzCheck(name, func(request *http.Request) error { return l.operator.cluster.ready(request.Context()) }),
 		mgr.AddHealthzCheck(name, l.checkNotStuck),
