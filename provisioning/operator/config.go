@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
+	"strings"
 
 	"github.com/fleetpack/fleetpack/amis"
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -18,8 +20,9 @@ type Config struct {
 	// Pools must be complete, since the nodes of a pool that is left out are given back.
 	// No pools at all are taken for a mistake, and stop scale-down.
 	Pools []packing.Pool
-	// NodeClasses go to the cloud's SetNodeClasses whenever they change. If they are
-	// always empty, the cloud keeps the classes that it was made with.
+	// NodeClasses go to the cloud's SetNodeClasses whenever they change. Their order is no
+	// change, and nor is another KubeletFor or UserDataFor, so change Generation with those.
+	// If they are always empty, the cloud keeps the classes that it was made with.
 	NodeClasses []amis.NodeClass
 	// Overrides change the cloud's prices and capacities, as [instancetypes.WithOverrides] does.
 	Overrides []instancetypes.Override
@@ -89,7 +92,7 @@ func (c *configured) apply(next Config) error {
 		}
 		c.types = types
 	}
-	otherClasses := !same(last.NodeClasses, next.NodeClasses)
+	otherClasses := !same(settingsOf(last.NodeClasses), settingsOf(next.NodeClasses))
 	if otherClasses {
 		c.refusal = setter.SetNodeClasses(next.NodeClasses) // A bad class stays as it was, and the others take effect.
 	}
@@ -101,6 +104,24 @@ func (c *configured) apply(next Config) error {
 }
 
 func same[T any](a, b []T) bool { return len(a)+len(b) == 0 || reflect.DeepEqual(a, b) }
+
+// classSettings is what can be compared of a class: of its functions, only that it has them.
+type classSettings struct {
+	amis.NodeClass
+	kubeletFor, userDataFor bool
+}
+
+// settingsOf is the same for classes that are built anew, in any order. To set those again
+// would have AWS discover the ones with a function, and run Preflight, over and over.
+func settingsOf(classes []amis.NodeClass) []classSettings {
+	settings := make([]classSettings, len(classes))
+	for i, class := range classes {
+		settings[i] = classSettings{class, class.KubeletFor != nil, class.UserDataFor != nil}
+		settings[i].KubeletFor, settings[i].UserDataFor = nil, nil
+	}
+	slices.SortStableFunc(settings, func(a, b classSettings) int { return strings.Compare(a.Name, b.Name) })
+	return settings
+}
 
 func (c *configured) InstanceTypes(ctx context.Context, nodeClass string) ([]instancetypes.InstanceType, error) {
 	return c.types.InstanceTypes(ctx, nodeClass)

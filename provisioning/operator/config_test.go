@@ -108,6 +108,41 @@ func TestAChangedClassReachesTheCloud(t *testing.T) {
 	}
 }
 
+// settings counts the calls of SetNodeClasses, after which AWS may discover a class again.
+type settings struct {
+	*fake.Cloud
+	calls int
+}
+
+func (s *settings) SetNodeClasses(classes []amis.NodeClass) error {
+	s.calls++
+	return s.Cloud.SetNodeClasses(classes)
+}
+
+func TestClassesThatAreBuiltAnewAreNoChange(t *testing.T) {
+	r := newRig(t)
+	cloud := &settings{Cloud: r.cloud}
+	op, err := operator.New(r.client, cloud, r.options)
+	require.NoError(t, err)
+	callsAfter := func(classes ...amis.NodeClass) int {
+		r.config.NodeClasses = classes
+		_, err := op.Round(t.Context())
+		require.NoError(t, err)
+		return cloud.calls
+	}
+	plain := load(t, poolAndClass).NodeClasses[0]
+	tuned := plain
+	tuned.Name = "tuned"
+	tuned.KubeletFor = func(instancetypes.Hardware) instancetypes.Kubelet { return instancetypes.Kubelet{MaxPods: 20} }
+	require.Equal(t, 1, callsAfter(plain, tuned))
+	assert.Equal(t, 1, callsAfter(plain, tuned), "with a function")
+	assert.Equal(t, 1, callsAfter(tuned, plain), "in another order")
+	tuned.Generation = "2"
+	assert.Equal(t, 2, callsAfter(plain, tuned))
+	tuned.KubeletFor = nil
+	assert.Equal(t, 3, callsAfter(plain, tuned))
+}
+
 func TestClassesNeedACloudThatTakesThem(t *testing.T) {
 	r := newRig(t)
 	r.config.NodeClasses = load(t, poolAndClass).NodeClasses

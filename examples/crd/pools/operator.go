@@ -3,8 +3,6 @@ package pools
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -48,8 +46,6 @@ func Config(c client.Reader) func(context.Context) (operator.Config, error) {
 		for _, pool := range pools.Items {
 			config.Pools = append(config.Pools, pool.Spec.ToPool(pool.Name))
 		}
-		// A cache lists in any order, which the operator would take for a change.
-		slices.SortFunc(classes.Items, func(a, b NodeClass) int { return strings.Compare(a.Name, b.Name) })
 		for _, class := range classes.Items {
 			config.NodeClasses = append(config.NodeClasses, class.Spec.ToNodeClass(class.Name))
 		}
