@@ -17,7 +17,7 @@ var disruptionReasons = []packing.DisruptionReason{
 	packing.DisruptionEmpty, packing.DisruptionUnderutilized, packing.DisruptionDrifted, packing.DisruptionExpired,
 	packing.DisruptionSurplus, packing.DisruptionUnhealthy, packing.DisruptionInterrupted, packing.DisruptionGone,
 	provisioning.DisruptionNeverJoined, provisioning.DisruptionUnfit, provisioning.DisruptionNodeDeleted,
-	provisioning.DisruptionMaintenance, provisioning.DisruptionReleased,
+	provisioning.DisruptionMaintenance, provisioning.DisruptionReleased, provisioning.DisruptionPartialGang,
 }
 
 // lifeCycle counts and times what happens to machines.

@@ -38,6 +38,7 @@ func TestAWorkloadFromPendingToGone(t *testing.T) {
 	r.is(3, "nodes pool=general capacity_type=spot phase=Launched")
 	r.is(3, "launches_total pool=general capacity_type=spot")
 	r.is(3*(5+2), "node_launch_seconds_sum pool=general")
+	r.is(0, "terminations_total pool=general reason=PartialGang")
 	r.is(0, "pod_pending_seconds_count")
 
 	r.run(2 * time.Minute)
