@@ -15,7 +15,7 @@ import (
 
 // Apply carries out the actions that are for the API server, which are all but Terminate.
 // Like a client, it passes over one whose object has gone, an update of a Node that has
-// changed since, and an eviction that a budget refuses.
+// changed since, a binding of a pod that has a scheduling gate, and an eviction that a budget refuses.
 //
 // The error names each binding that a kubelet would reject. Such a pod stays pending,
 // and the other actions are carried out.
@@ -64,7 +64,7 @@ func (c *Cluster) bindAll(bindings []provisioning.Binding, nodes map[string]int)
 	s, find := c.scheduler(), c.podFinder()
 	for _, binding := range bindings {
 		i, exists := find(binding.Pod)
-		if _, nodeExists := nodes[binding.NodeName]; !exists || !nodeExists || !waits(c.Pods[i]) {
+		if _, nodeExists := nodes[binding.NodeName]; !exists || !nodeExists || !waits(c.Pods[i]) || len(c.Pods[i].Spec.SchedulingGates) > 0 {
 			continue
 		}
 		if refusal := s.Admit(c.Pods[i], binding.NodeName); refusal != "" {
@@ -100,6 +100,7 @@ func (c *Cluster) deleteNode(node *corev1.Node) {
 	if at < 0 {
 		return
 	}
+	c.countLost(c.Nodes[at])
 	c.Nodes = slices.Delete(c.Nodes, at, at+1)
 	c.dropSlices(node.Name)
 	for i, pod := range c.Pods {

@@ -60,6 +60,7 @@ type Cluster struct {
 	names     names
 	spent     float64
 	evictions int
+	lost      int
 }
 
 // Cloud is the truth about instances, whatever an operator is told.
@@ -138,6 +139,11 @@ func (c *Cluster) Spent() float64 { return c.spent }
 
 // Evictions counts the pods that actions have evicted or deleted so far.
 func (c *Cluster) Evictions() int { return c.evictions }
+
+// Lost counts the pods, other than daemons, that were not evicted first when their instance
+// ended or an action deleted their Node. They had no grace period, and no budget was asked.
+// Unless the test has stopped or reclaimed an instance, they are the operator's doing.
+func (c *Cluster) Lost() int { return c.lost }
 
 func (c *Cluster) hosts() []fake.Host {
 	if c.Cloud == nil {

@@ -42,12 +42,25 @@ func (c *Cluster) runKubelets() {
 	}
 	for id, k := range c.kubelets {
 		if i, exists := index[k.report.Name]; exists && running[id] == nil {
+			c.countLost(c.Nodes[i])
 			silence := fake.Machine{}.Node(fake.Unreachable, c.Now())
 			silence.Status.Capacity, silence.Status.Allocatable = c.Nodes[i].Status.Capacity, c.Nodes[i].Status.Allocatable
 			c.Nodes[i] = withStatus(c.Nodes[i], silence)
 		}
 	}
 	c.kubelets = running
+}
+
+// countLost is for a node that is about to go. One that cannot be reached has gone already.
+func (c *Cluster) countLost(node *corev1.Node) {
+	if !reachable(node) {
+		return
+	}
+	for _, pod := range c.Pods {
+		if pod != nil && pod.Spec.NodeName == node.Name && active(pod) && controllerKind(pod) != kindDaemonSet && controllerKind(pod) != "Node" {
+			c.lost++
+		}
+	}
 }
 
 func (c *Cluster) runKubelet(k *kubelet, machine fake.Machine, index map[string]int) {
