@@ -62,6 +62,9 @@ type Options struct {
 	// text. So does the rest of their gang. Later rounds ask again. When a launch falls
 	// short, the fallback waits for the next round, so that it is asked about too.
 	//
+	// The planner seeks no way round a veto, so pods that would fit on a node that you
+	// allow wait too. State what is never wanted in the pool's requirements and limits.
+	//
 	// It is not asked about the replacements that scale-down launches. To keep a node
 	// from being replaced or drained, use Provisioning.KeepNode.
 	VetoLaunch func(ctx context.Context, plan *packing.Plan, node packing.Node) error
