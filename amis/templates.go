@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/kubeletlabels"
 )
@@ -71,7 +73,7 @@ func (s *splitter) split() error {
 		t := alternative.InstanceType
 		source, exclusion := s.class.sourceFor(t, s.images)
 		efa := 0
-		if source.custom == nil && len(s.class.Interfaces) == 0 && slices.Contains(s.request.Devices, instancetypes.ResourceEFA) {
+		if source.custom == nil && len(s.class.Interfaces) == 0 && slices.ContainsFunc(s.request.Devices, isEFA) {
 			efa = efaInterfaces(t)
 		}
 		switch {
@@ -91,6 +93,11 @@ func (s *splitter) split() error {
 		return fmt.Errorf("none of the %d alternatives can boot: %s", len(leftOut), strings.Join(leftOut[:min(len(leftOut), 3)], "; "))
 	}
 	return nil
+}
+
+// isEFA takes the device plugin's resource, and that of the class which EFA's DRA driver installs.
+func isEFA(name corev1.ResourceName) bool {
+	return name == instancetypes.ResourceEFA || name == "deviceclass.resource.kubernetes.io/efa.networking.k8s.aws"
 }
 
 func (s *splitter) check() error {

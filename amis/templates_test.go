@@ -76,6 +76,8 @@ func TestNetworkInterfaces(t *testing.T) {
 		want = append(want, amis.NetworkInterface{Card: card, EFA: true, EFAOnly: true})
 	}
 	assert.Equal(t, want, r.specs(t, request)[0].Interfaces)
+	request.Devices = []corev1.ResourceName{"deviceclass.resource.kubernetes.io/efa.networking.k8s.aws"}
+	assert.Equal(t, want, r.specs(t, request)[0].Interfaces, "a device claim")
 
 	r.class.PublicAddress = new(true)
 	_, err := r.try(request)
