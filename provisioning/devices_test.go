@@ -157,6 +157,25 @@ func TestADriftedNodeKeepsItsPodsUntilTheNextHasDevices(t *testing.T) {
 	assert.Less(t, down, 30*time.Second, "no pod waits for the driver, or for the hold to end")
 }
 
+func TestASharedClaimDriftsOnlyIfItsBudgetLetsAllItsPodsStop(t *testing.T) {
+	for unavailable, evictions := range map[int]int{1: 0, 2: 2} {
+		r, template := newDeviceRig(t, 0), claimingGPUs("gpu", 1).ResourceClaimTemplate()
+		r.ResourceClaims = []*resourcev1.ResourceClaim{{ObjectMeta: template.ObjectMeta, Spec: template.Spec.Spec}}
+		r.Scale(fake.Workload{Name: "serve", MilliCPU: 100}, 2, func(pod *corev1.Pod) {
+			pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimName: new("gpu")}}
+		})
+		r.PodDisruptionBudgets = []*policyv1.PodDisruptionBudget{{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "serve"}, Spec: policyv1.PodDisruptionBudgetSpec{
+			MaxUnavailable: new(intstr.FromInt(unavailable)), Selector: &metav1.LabelSelector{},
+		}}}
+		r.run(20 * time.Minute)
+		require.NoError(t, r.cloud.Revise("linux", instancetypes.AspectImage))
+		r.run(20 * time.Minute)
+		assert.Empty(t, r.Pending())
+		assert.Len(t, r.cloud.Machines(), 1)
+		assert.Equal(t, evictions, r.Evictions())
+	}
+}
+
 func TestPropertyClaimsRunAndTheirNodesGo(t *testing.T) {
 	for seed := range uint64(6) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

@@ -128,7 +128,7 @@ func (s *survey) podBlockers(n *node, r *rule) (blockers []Blocker) {
 			blockers = append(blockers, n.podBlocker(blockedJob, pod, "pod %s runs to completion"))
 		}
 	}
-	return append(blockers, n.refused(s.demandOf(n).Refusals)...)
+	return slices.Concat(blockers, n.refused(s.demandOf(n).Refusals), s.sharedClaimBlockers(n))
 }
 
 func (n *node) refused(refusals []eviction.Refusal) (blockers []Blocker) {
