@@ -111,6 +111,11 @@ func (d *decoder) checkPod(field string, spec *corev1.PodSpec) {
 	check := func(field string, resources *corev1.ResourceRequirements) {
 		d.checkResources(field+".resources.requests", resources.Requests)
 		d.checkResources(field+".resources.limits", resources.Limits)
+		for _, claim := range resources.Claims {
+			if !slices.ContainsFunc(spec.ResourceClaims, func(listed corev1.PodResourceClaim) bool { return listed.Name == claim.Name }) {
+				d.warnf(field+".resources.claims", "%q is not among the pod's resourceClaims, so the plan gives it no device", claim.Name)
+			}
+		}
 	}
 	for i := range spec.InitContainers {
 		check(fmt.Sprintf("%s.initContainers[%d]", field, i), &spec.InitContainers[i].Resources)

@@ -1,12 +1,14 @@
 package manifests_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fleetpack/fleetpack/packing"
+	"github.com/fleetpack/fleetpack/provisioning/manifests"
 )
 
 const deviceAPI = "resource.k8s.io/v1"
@@ -31,8 +33,8 @@ func TestDeviceObjectsLoadAndArePlanned(t *testing.T) {
 	assert.Len(t, plan.Unschedulable, 1)
 }
 
-func TestAClaimInTheOldFormIsAnError(t *testing.T) {
-	_, err := tryLoad(object("resource.k8s.io/v1beta1", "ResourceClaim", "old", "spec: {devices: {requests: [{name: gpu, deviceClassName: a.io}]}}"))
+func TestAClaimOfV1InTheOldFormIsAnError(t *testing.T) {
+	_, err := tryLoad(object("resource.k8s.io/v1", "ResourceClaim", "old", "spec: {devices: {requests: [{name: gpu, deviceClassName: a.io}]}}"))
 	assert.ErrorContains(t, err, "spec.devices.requests[0].deviceClassName")
 }
 
@@ -44,4 +46,16 @@ func TestADriversParametersAreKeptAsTheyAre(t *testing.T) {
 
 	_, err := tryLoad(object(deviceAPI, "DeviceClass", "a", "spec: {config: [{opaque: {parameters: {cores: .inf}}}]}"))
 	assert.ErrorContains(t, err, "spec.config[0].opaque.parameters: has no JSON form")
+}
+
+func TestClaimsThatAPlanCannotUseGiveAWarning(t *testing.T) {
+	for text, want := range map[string]string{
+		`{apiVersion: resource.k8s.io/v1beta1, kind: ResourceClaimTemplate, metadata: {name: a}, spec: {spec: {devices: {requests: [{name: gpu, deviceClassName: gpu.nvidia.com}]}}}}`: "resource.k8s.io/v1beta1 is not read",
+		`{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{name: a, image: a, resources: {claims: [{name: gpu}]}}]}}`:                                              `"gpu" is not among the pod's resourceClaims`,
+	} {
+		set, err := manifests.Load(manifests.Reader("a.yaml", strings.NewReader(text)))
+		require.NoError(t, err)
+		require.Len(t, set.Warnings, 1)
+		assert.Contains(t, set.Warnings[0].Message, want)
+	}
 }

@@ -106,10 +106,18 @@ func (k kind) servedBy(apiVersion string) bool {
 	if !named {
 		return apiVersion == k.apiVersion
 	}
+	if isOldDeviceAPI(apiVersion) {
+		return false
+	}
 	if k.apiVersion == podGroupVersion && (strings.HasPrefix(apiVersion, "scheduling.x-k8s.io/v") || strings.HasPrefix(apiVersion, "scheduling.volcano.sh/v")) {
 		return true
 	}
 	return strings.HasPrefix(apiVersion, group+"/v") || group == "apps" && apiVersion == "extensions/v1beta1"
+}
+
+// isOldDeviceAPI is true for the versions whose requests and devices have another shape.
+func isOldDeviceAPI(apiVersion string) bool {
+	return apiVersion == "resource.k8s.io/v1beta1" || strings.HasPrefix(apiVersion, "resource.k8s.io/v1alpha")
 }
 
 // resembles reports whether a group is more likely a slip than another project's.

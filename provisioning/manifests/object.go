@@ -238,6 +238,8 @@ func (d *decoder) other(apiVersion string) {
 			"convert them to a NodePool and an EC2NodeClass, as the karpenter-convert tool does")
 	case apiVersion == "v1" && d.node.Get("items").IsSequence() && !isInert(d.kind, group):
 		d.errorf("kind", "unknown kind: did you mean List?")
+	case meant == d.kind && isOldDeviceAPI(apiVersion):
+		d.warnf("apiVersion", "%s is not read, so the plan does not allow for this object: write it as %s", apiVersion, k.apiVersion)
 	case meant == d.kind && (!strings.Contains(group, ".") || k.resembles(group)):
 		d.errorf("apiVersion", "needs %s, not %q", k.apiVersion, apiVersion)
 	case meant != "" && k.servedBy(apiVersion):

@@ -34,7 +34,7 @@ func TestFaultsOfPodGroups(t *testing.T) {
 		`{schedulingPolicy: {gang: {}}}`: "spec.schedulingPolicy.gang.minCount: is missing",
 	} {
 		_, err := manifests.Load(manifests.Reader("a.yaml", strings.NewReader(`{apiVersion: scheduling.k8s.io/v1alpha2, kind: PodGroup, metadata: {name: a}, spec: `+spec+`}`)))
-		assert.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, want)
 	}
 	set, err := manifests.Load(manifests.Reader("a.yaml", strings.NewReader(`{apiVersion: kueue.x-k8s.io/v1beta1, kind: Workload, metadata: {name: a}}`)))
 	require.NoError(t, err)
