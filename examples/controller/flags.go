@@ -20,7 +20,7 @@ type settings struct {
 	batchIdle, batchMax           time.Duration
 	listingLag, minNodeAge        time.Duration
 	refresh                       time.Duration
-	leaderElect                   bool
+	leaderElect, status           bool
 	namespace, metrics, probe     string
 }
 
@@ -39,7 +39,8 @@ func (s *settings) bind(flags *flag.FlagSet) {
 	flags.DurationVar(&s.refresh, "refresh", time.Minute, "how often images, subnets and security groups are looked up")
 	flags.BoolVar(&s.leaderElect, "leader-elect", true, "act only while holding the lease")
 	flags.StringVar(&s.namespace, "namespace", "fleetpack", "namespace of the lease")
-	flags.StringVar(&s.metrics, "metrics-address", "127.0.0.1:8080", "address of /metrics and /fleetpack/status, or 0 for none")
+	flags.StringVar(&s.metrics, "metrics-address", "127.0.0.1:8080", "address of /metrics, or 0 for none")
+	flags.BoolVar(&s.status, "status", false, "serve /fleetpack/status beside /metrics; it names pods and nodes")
 	flags.StringVar(&s.probe, "probe-address", "127.0.0.1:8081", "address of /healthz and /readyz, or 0 for none")
 
 	flags.BoolVar(&s.gangs, "gangs", false, "read Workloads and PodGroups, which needs deploy/rbac-gangs.yaml")

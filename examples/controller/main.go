@@ -70,7 +70,7 @@ func optionsFor(s settings, set *manifests.Set, cloud cloud, logger *slog.Logger
 		},
 		Config:    operator.FromManifests(set),
 		BatchIdle: cmp.Or(s.batchIdle, -1), BatchMax: cmp.Or(s.batchMax, -1),
-		Gangs: s.gangs, ProvisioningRequests: s.requests, DeviceClaims: s.deviceClaims,
+		Gangs: s.gangs, ProvisioningRequests: s.requests, DeviceClaims: s.deviceClaims, ServeStatus: s.status,
 	}
 	if s.scaleDown {
 		options.Provisioning.ScaleDown = &packing.ScaleDownOptions{MinNodeAge: max(s.minNodeAge, time.Nanosecond)}
@@ -95,6 +95,7 @@ func load(s settings, logger *slog.Logger) (*manifests.Set, error) {
 	for _, warning := range set.Warnings {
 		logger.Warn(warning.Error())
 	}
+	set.Warnings = nil // Or the leader would log them again.
 	if len(set.Pools) == 0 {
 		return nil, fmt.Errorf("%s has no NodePool", s.pools)
 	}

@@ -55,7 +55,7 @@ func run(ctx context.Context, cluster, queue, metrics string) error {
 	if err != nil {
 		return err
 	}
-	options := operator.Options{Provisioning: operator.Recommended(cluster)}
+	options := operator.Options{Provisioning: operator.Recommended(cluster), ServeStatus: true}
 	if queue != "" {
 		options.Interruptions = cloud
 	}

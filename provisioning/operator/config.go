@@ -7,6 +7,9 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/fleetpack/fleetpack/amis"
 	"github.com/fleetpack/fleetpack/instancetypes"
@@ -33,12 +36,18 @@ type Config struct {
 }
 
 // FromManifests returns an [Options.Config] that always gives the set's NodePools,
-// EC2NodeClasses, NodeOverlays and CapacityBuffers. Showing its warnings is left to the caller.
+// EC2NodeClasses, NodeOverlays and CapacityBuffers. Its first call logs the set's warnings.
 func FromManifests(set *manifests.Set) func(context.Context) (Config, error) {
-	return func(context.Context) (Config, error) {
+	var warn sync.Once
+	return func(ctx context.Context) (Config, error) {
 		if set == nil || len(set.Pools) == 0 {
 			return Config{}, errors.New("the manifests have no NodePool")
 		}
+		warn.Do(func() {
+			for _, warning := range set.Warnings {
+				log.FromContext(ctx).Info("part of the manifests is not honoured", "warning", warning.Error())
+			}
+		})
 		return Config{Pools: set.Pools, NodeClasses: set.NodeClasses, Overrides: set.Overrides, Templates: set.Templates}, nil
 	}
 }

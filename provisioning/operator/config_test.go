@@ -6,8 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr/funcr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/fleetpack/fleetpack/amis"
 	"github.com/fleetpack/fleetpack/fake"
@@ -164,4 +166,16 @@ func TestNodesGoWithTheirPoolButNotWithEveryPool(t *testing.T) {
 	r.run(2 * time.Minute)
 	require.Len(t, r.Status().Machines, 1)
 	assert.Equal(t, "another", r.Status().Machines[0].Pool)
+}
+
+func TestTheWarningsOfManifestsAreLoggedOnce(t *testing.T) {
+	var lines []string
+	ctx := log.IntoContext(t.Context(), funcr.New(func(_, line string) { lines = append(lines, line) }, funcr.Options{}))
+	config := operator.FromManifests(load(t, poolAndClass+"\n---\n{apiVersion: example.com/v1, kind: Thing, metadata: {name: a}}"))
+	for range 2 {
+		_, err := config(ctx)
+		require.NoError(t, err)
+	}
+	require.Len(t, lines, 1)
+	assert.Contains(t, lines[0], "is not read")
 }

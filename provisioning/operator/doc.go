@@ -2,7 +2,7 @@
 //
 // [Add] is the one call. It watches the cluster, batches pending pods, runs the rounds
 // of a [provisioning.Provisioner] and carries out their actions. It also reads
-// interruptions, records events, and adds metrics, health checks and a status page to
+// interruptions, records events, and adds metrics, health checks and, if asked, a status page to
 // the manager's servers. You supply the cloud, and a function that returns the pools.
 //
 // [New] makes the same operator on a plain client, with no manager and no goroutine,

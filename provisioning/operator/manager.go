@@ -110,7 +110,9 @@ func (l *loop) register(mgr manager.Manager, informers cache.Cache, cloud Cloud)
 		mgr.Add(warmCache{informers, l.operator.cluster}),
 		mgr.AddReadyzCheck(name, func(request *http.Request) error { return l.operator.cluster.ready(request.Context()) }),
 		mgr.AddHealthzCheck(name, l.checkNotStuck),
-		mgr.AddMetricsServerExtraHandler(StatusPath, http.HandlerFunc(l.operator.serveStatus)),
+	}
+	if l.operator.options.ServeStatus {
+		errs = append(errs, mgr.AddMetricsServerExtraHandler(StatusPath, http.HandlerFunc(l.operator.serveStatus)))
 	}
 	for _, chore := range l.operator.chores(cloud, l.wake) {
 		errs = append(errs, mgr.Add(chore))

@@ -77,6 +77,8 @@ type Options struct {
 	// negative, no pod waits.
 	BatchIdle, BatchMax time.Duration
 
+	// ServeStatus serves [StatusPath] under [Add]. It names pods and nodes, and is as open as the metrics are.
+	ServeStatus bool
 	// Metrics takes the operator's metrics. Nil means controller-runtime's registry
 	// under [Add], and none under [New].
 	Metrics prometheus.Registerer

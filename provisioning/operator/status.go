@@ -7,7 +7,7 @@ import (
 	"github.com/fleetpack/fleetpack/provisioning"
 )
 
-// StatusPath is where [Add] serves [Operator.Status] as JSON, on the manager's metrics
+// StatusPath is where [Options.ServeStatus] serves [Operator.Status] as JSON, on the manager's metrics
 // server and behind its filter. A replica that has run no round answers 503.
 const StatusPath = "/fleetpack/status"
 

@@ -3,6 +3,7 @@ package operator_test
 import (
 	"bytes"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/fake"
+	"github.com/fleetpack/fleetpack/provisioning/operator"
 )
 
 const (
@@ -34,11 +36,11 @@ func TestThirtyLinesOutsideTheCheckout(t *testing.T) {
 	cmd.Dir, cmd.Env = dir, []string{"CLUSTER=fake", "METRICS_ADDRESS=" + r.metrics}
 	r.run(cmd)
 
-	r.waitRounds(1)
+	r.waitForText(r.metrics, "/metrics", `pool="`) // The first round has run.
 	r.deploy(fake.Workload{Name: "web", MilliCPU: 500}, 20)
 	r.settle(20)
-	r.waitRounds(1)
-	assert.Equal(t, r.bill(), r.status().Bill.Price)
+	code, _ := r.get(r.metrics, operator.StatusPath)
+	assert.Equal(t, http.StatusNotFound, code, "the status is served only on request")
 
 	warned := r.account.Machines()[0].Instance.ID
 	r.account.Interrupt(warned, cloudprovider.InterruptionSpot)

@@ -165,7 +165,7 @@ func (r *rig) start(pools string, flags ...string) {
 	r.metrics = freeAddress(r.t)
 	r.run(exec.Command(binary, append([]string{
 		"-kubeconfig=" + r.kubeconfig, "-cloud=aws", "-cluster=fake", "-pools=" + pools, "-listing-lag=1s",
-		"-scale-down=false", "-leader-elect=false", "-metrics-address=" + r.metrics, "-probe-address=0",
+		"-scale-down=false", "-status", "-leader-elect=false", "-metrics-address=" + r.metrics, "-probe-address=0",
 	}, flags...)...))
 }
 
