@@ -132,8 +132,19 @@ func (g gangMisses) shun(v *view, one *launch, cause error) {
 		}
 		u.Message += " (next try at " + v.Format(miss.Until) + ")"
 		miss.shunned = append(slices.Clip(miss.shunned), u)
+		if errors.Is(cause, cloudprovider.ErrQuota) && !request.Alternatives[0].InstanceType.Accelerated {
+			miss.shunned = append(miss.shunned, ofAllOrdinaryTypes(u))
+		}
 	}
 	g[one.gang] = miss
+}
+
+// ofAllOrdinaryTypes widens what a quota has refused. They share one, and a gang would try them all, 60 at a time.
+func ofAllOrdinaryTypes(u packing.Unavailability) packing.Unavailability {
+	u.Requirements = append(lo.Reject(u.Requirements, func(r instancetypes.Requirement, _ int) bool { return r.Key == corev1.LabelInstanceTypeStable }),
+		instancetypes.Requirement{Key: instancetypes.LabelGPUCount, Operator: instancetypes.DoesNotExist},
+		instancetypes.Requirement{Key: instancetypes.LabelAcceleratorCount, Operator: instancetypes.DoesNotExist})
+	return u
 }
 
 // notePartial rests what has run out for the gangs that got only part of a launch. An offering's own rest

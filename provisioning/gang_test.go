@@ -16,6 +16,7 @@ import (
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/fake"
+	"github.com/fleetpack/fleetpack/fake/fakecluster"
 	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning"
@@ -341,4 +342,18 @@ func TestMaintenanceLeavesAGangAllTheTimeThatThereIs(t *testing.T) {
 	w.run(30 * time.Minute)
 	assert.Equal(t, 1, w.evictions)
 	w.requireAtRest()
+}
+
+func TestAGangOverAQuotaDoesNotTryEveryType(t *testing.T) {
+	cluster := &fakecluster.Cluster{Pools: []packing.Pool{{Name: "general", NodeClass: "default"}}}
+	cloud := lo.Must(fake.NewCloud(fake.Options{Now: cluster.Now}))
+	provisioner := lo.Must(provisioning.New(cloud, cloud, provisioning.Options{Owner: owner(), FirstStart: true}))
+	cluster.Cloud, cluster.Operator = cloud, provisioner
+	cluster.Gangs = []packing.Gang{{Name: "all", TopologyKey: corev1.LabelTopologyZone, Selector: &metav1.LabelSelector{}}}
+	cluster.Scale(fake.Workload{Name: "solver", MilliCPU: 15000, OnePerNode: true}, 6)
+	cloud.LimitQuota(cloudprovider.Scope{}, 5)
+	require.NoError(t, cluster.Run(t.Context(), 30*time.Second))
+	assert.Empty(t, cloud.Machines())
+	assert.LessOrEqual(t, len(cloud.Calls(fake.Launch)), 12, "one for each zone and capacity type")
+	assert.Equal(t, provisioning.ReasonQuota, provisioner.Status().Waiting[0].Code)
 }
