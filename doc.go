@@ -44,3 +44,7 @@
 // [manifests]: https://pkg.go.dev/github.com/fleetpack/fleetpack/provisioning/manifests
 // [fakeaws]: https://pkg.go.dev/github.com/fleetpack/fleetpack/fake/fakeaws
 package fleetpack
+
+// "go get" of the module's path fetches only what this package imports. Without this import,
+// a first program fails on missing go.sum entries until its author runs "go mod tidy".
+import _ "github.com/fleetpack/fleetpack/fake/fakecluster" // And through it the loop, the packer and the fake cloud.
