@@ -186,7 +186,7 @@ func (r resting) avoidance(v *view) Avoidance {
 		a.Gang = r.Gang.String()
 	}
 	if len(r.Requirements) > 0 {
-		a.Labels = lo.SliceToMap(r.Requirements, func(r instancetypes.Requirement) (string, []string) { return r.Key, r.Values })
+		a.Labels = lo.SliceToMap(r.Requirements, func(r instancetypes.Requirement) (string, []string) { return r.Key, append([]string{}, r.Values...) })
 	}
 	if r.until > v.Now {
 		a.Until = v.Wall(r.until).UTC()

@@ -163,7 +163,8 @@ type Avoidance struct {
 	NodeClass string `json:"nodeClass,omitempty"`
 	// Gang, as NAMESPACE/NAME, is set where only one avoids them.
 	Gang string `json:"gang,omitempty"`
-	// Labels selects the offerings whose nodes would have one of the values under each key.
+	// Labels selects the offerings whose nodes would have one of the values under each key,
+	// and lack each key that has none.
 	Labels  map[string][]string `json:"labels,omitempty"`
 	Code    packing.ReasonCode  `json:"code"`
 	Message string              `json:"message"`
