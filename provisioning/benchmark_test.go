@@ -13,9 +13,9 @@ import (
 	"github.com/fleetpack/fleetpack/provisioning"
 )
 
-// BenchmarkRoundAtRest has 5,000 full nodes of 30 pods. Each round decides on scale-down,
-// and sees new versions of one pod in a hundred.
-func BenchmarkRoundAtRest(b *testing.B) {
+// worldAtRest has 5,000 full nodes of 30 pods.
+func worldAtRest(b *testing.B) *world {
+	b.Helper()
 	w := newWorld(b, provisioning.Options{ScaleDown: &packing.ScaleDownOptions{}})
 	for i := range 5000 {
 		w.add(fake.Workload{Name: fmt.Sprint("app", i), MilliCPU: 266}, 30)
@@ -32,6 +32,12 @@ func BenchmarkRoundAtRest(b *testing.B) {
 		w.carryOut(w.provision().Actions)
 		w.now = w.now.Add(10 * time.Minute)
 	}
+	return w
+}
+
+// BenchmarkRoundAtRest decides on scale-down in each round, and sees new versions of one pod in a hundred.
+func BenchmarkRoundAtRest(b *testing.B) {
+	w := worldAtRest(b)
 	random := rand.New(rand.NewPCG(1, 1))
 	for b.Loop() {
 		b.StopTimer()

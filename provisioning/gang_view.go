@@ -23,9 +23,10 @@ func (v *view) readGangs(declared []packing.Gang, leaveOut func(string, ...any))
 	var valid []podgroup.Declaration
 	seen := map[types.NamespacedName]bool{}
 	for _, gang := range declared {
-		switch d := podgroup.Declaration(gang); {
-		case d.Check() != nil:
-			leaveOut("%w", d.Check())
+		d := podgroup.Declaration(gang)
+		switch err := d.Check(); {
+		case err != nil:
+			leaveOut("%w", err)
 		case seen[d.Key()]:
 			leaveOut("gang %q is listed twice, and only its first entry counts", d.Key())
 		default:

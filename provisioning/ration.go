@@ -137,9 +137,8 @@ func (r *ration) withhold(v *view, out *report, fleet *tracker, plan *packing.Pl
 				continue
 			}
 			if code, message := r.reasonToWait(v, out, fleet, pod, limited, inherited); code != "" {
-				for _, waits := range append(v.fellows(v.pending, []*corev1.Pod{pod}), pod) {
-					list.pods[waits], found = packing.Reason{Code: code, Temporary: true, Message: message}, true
-				}
+				list.add(append(v.fellows(v.pending, []*corev1.Pod{pod}), pod), packing.Reason{Code: code, Temporary: true, Message: message})
+				found = true
 			}
 		}
 	}

@@ -89,7 +89,7 @@ func group(v *view, nodes []packing.Node) []*launch {
 		})
 		if at < 0 {
 			at = len(candidates[key])
-			l := &launch{request: requestFor(v, node, intent), gang: key.gang, claimed: map[string]bool{}}
+			l := &launch{request: requestFor(v, node, intent), claimed: map[string]bool{}}
 			candidates[key], launches = append(candidates[key], l), append(launches, l)
 		}
 		l := candidates[key][at]

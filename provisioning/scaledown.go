@@ -220,7 +220,7 @@ func (r *round) scaleDownInput() packing.ScaleDownInput {
 	input.Input.Templates, input.Input.Growth = v.templates, r.outlook.growth(v)
 	input.Options.MergeInSteps = !r.scaler.mergers.Active(v.Now)
 	input.Input.NodeRequests, _ = lackingNodes(v, r.out, r.tracker)
-	booked := lo.Assign(r.bookings.vetoes(r.assignments))
+	booked := r.bookings.vetoes(r.assignments)
 	// The planner takes a drifted node for closed, but the rest of a gang may be bound already.
 	for _, gang := range r.gangs.planned {
 		for _, pod := range gang.Pods {

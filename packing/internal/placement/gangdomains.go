@@ -184,12 +184,12 @@ func (d *domains) supplyOf(class *compile.Class, fence compile.Fence) *supply {
 	p, t := d.layout.problem, d.layout.targets
 	c, s := p.Confine(class, fence), &supply{}
 	for node := range c.Reach.Minus(t.Offerings).All() {
-		s.paid += timesIn(t.Room(node), c.Size)
+		s.paid += int(timesIn(t.Room(node), c.Size, math.MaxInt16))
 	}
 	onSale, reserved := c.Reach.And(d.onSale), map[int]int{}
 	for id := range onSale.And(t.Reserved).All() {
 		budget, _ := p.Cluster.Supply.Reservation(t.Type(id).Name, t.Offering(id))
-		reserved[budget] = max(reserved[budget], int(p.Budgets[budget])*timesIn(t.Room(id), c.Size))
+		reserved[budget] = max(reserved[budget], int(p.Budgets[budget])*int(timesIn(t.Room(id), c.Size, math.MaxInt16)))
 	}
 	s.paid += lo.Sum(lo.Values(reserved))
 	// Where the chooser would buy nothing for the pod, it may still ride on a node that is bought anyway.
@@ -207,15 +207,14 @@ func (d *domains) supplyOf(class *compile.Class, fence compile.Fence) *supply {
 	return s
 }
 
-// timesIn returns how often a size fits in some room.
-func timesIn(room, size target.Vector) int {
-	most := int64(math.MaxInt16)
+// timesIn returns how often a size fits in some room, up to most.
+func timesIn(room, size target.Vector, most int64) int64 {
 	for d, need := range size {
 		if need > 0 {
 			most = min(most, max(room[d], 0)/need)
 		}
 	}
-	return int(most)
+	return most
 }
 
 // explain says why gangs of a kind have no domain left.

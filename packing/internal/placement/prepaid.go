@@ -107,12 +107,7 @@ func podsPerNode(c *compile.Class, room target.Vector) int64 {
 	if slices.ContainsFunc(c.Roles, func(r constraint.Role) bool { return r.Relation == constraint.Apart && r.Holds && r.Matches }) {
 		most = 1
 	}
-	for d, need := range c.Size {
-		if need > 0 {
-			most = min(most, room[d]/need)
-		}
-	}
-	return most
+	return timesIn(room, c.Size, most)
 }
 
 // compareCovers puts first the domain that holds more pods, and then the tighter fit, which leaves the larger reservation to others.
