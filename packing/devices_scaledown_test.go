@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -51,6 +52,21 @@ func TestScaleDownMovesAPodOnlyToItsDevices(t *testing.T) {
 
 	e.publish("spare", "a")
 	assert.Equal(t, []string{"Underutilized x"}, e.proposed(t))
+}
+
+func TestAMergerInStepsCountsTheDevicesThatNodesDoNotAdvertise(t *testing.T) {
+	for _, name := range []string{string(instancetypes.ResourceNeuron), resourcev1.ResourceDeviceClassPrefix + neuronClass} {
+		// Each type has one device. After the first step the pool has three small nodes beside the new one.
+		for limit, want := range map[string][]string{"3": nil, "4": {"Underutilized 0 -> large"}} {
+			e := crumbs()
+			e.Options.MergeInSteps, e.pool().Limits, e.Input.Cluster.DeviceClasses = true, resources(name, limit), fake.DeviceClasses()
+			for i := range e.Input.InstanceTypes["default"] {
+				sold := &e.Input.InstanceTypes["default"][i]
+				sold.Capacity = lo.Assign(sold.Capacity, resources(string(instancetypes.ResourceNeuron), "1"))
+			}
+			assert.Equal(t, want, e.proposed(t), "%s: %s", name, limit)
+		}
+	}
 }
 
 func TestTwoMovesDoNotCountOnOneDevice(t *testing.T) {

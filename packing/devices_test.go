@@ -296,11 +296,15 @@ func TestAClassMeetsRequestsForItsExtendedResource(t *testing.T) {
 }
 
 func TestALimitCountsTheGPUsOfANodeThatDoesNotAdvertiseThem(t *testing.T) {
-	s := deviceScene(t, "g4dn.xlarge")
-	s.pool().Limits = resources(string(instancetypes.ResourceNVIDIAGPU), "2")
-	s.addDriverNode("n", "g4dn.xlarge")
-	s.claiming("a", 3, 1)
-	assert.Equal(t, packing.ReasonLimit, s.onlyReason().Code)
+	for _, name := range []string{string(instancetypes.ResourceNVIDIAGPU), resourcev1.ResourceDeviceClassPrefix + nvidiaClass} {
+		s := deviceScene(t, "g4dn.xlarge")
+		s.pool().Limits = resources(name, "2")
+		s.addDriverNode("n", "g4dn.xlarge")
+		s.claiming("a", 3, 1)
+		reason := s.onlyReason()
+		assert.Equal(t, packing.ReasonLimit, reason.Code)
+		assert.Contains(t, reason.String(), name+": 0 left of 2")
+	}
 }
 
 func TestNewNodesHaveWhatTheCallerSaysOrTheirLikesShow(t *testing.T) {

@@ -71,6 +71,17 @@ func claimingGPUs(name string, count int64) fake.Workload {
 	return fake.Workload{Name: name, MilliCPU: 100, Claims: map[string]int64{"gpu.nvidia.com": count}}
 }
 
+func TestALimitOnADeviceClassHoldsAndShowsItsUse(t *testing.T) {
+	const class = corev1.ResourceName(resourcev1.ResourceDeviceClassPrefix + "gpu.nvidia.com")
+	r := newDeviceRig(t, time.Minute)
+	r.Pools[0].Limits = corev1.ResourceList{class: resource.MustParse("5")}
+	r.Scale(claimingGPUs("train", 1), 8)
+	r.run(time.Hour)
+	assert.Len(t, r.Pending(), 3)
+	used := r.Operator.(*provisioning.Provisioner).Status().Pools[0].Used[class]
+	assert.EqualValues(t, 5, used.Value())
+}
+
 func TestASlowDriverCostsNoSecondNode(t *testing.T) {
 	for name, test := range map[string]struct {
 		workload fake.Workload

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/fleetpack/fleetpack/internal/dra"
 	"github.com/fleetpack/fleetpack/packing"
 )
 
@@ -76,6 +77,7 @@ func chargeFor(name corev1.ResourceName, ofNode, ofType corev1.ResourceList) res
 	if name == packing.ResourceNodes {
 		return *resource.NewQuantity(1, resource.DecimalSI)
 	}
+	name = dra.CountedAs(name)
 	if amount := ofNode[name]; !amount.IsZero() {
 		return amount
 	}

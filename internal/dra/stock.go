@@ -29,6 +29,18 @@ func RivalDriver(name corev1.ResourceName) string {
 	return ""
 }
 
+// CountedAs returns the resource of a node's capacity that a pool's limit on a name counts.
+// No node advertises a device class, so the stock ones go by their device plugins' resources.
+func CountedAs(name corev1.ResourceName) corev1.ResourceName {
+	switch name {
+	case ClassResource(NVIDIA):
+		return instancetypes.ResourceNVIDIAGPU
+	case ClassResource(Neuron):
+		return instancetypes.ResourceNeuron
+	}
+	return name
+}
+
 // StockClasses returns the classes that the two drivers install, with no extended resource.
 func StockClasses() []*resourcev1.DeviceClass {
 	class := func(name, expression string) *resourcev1.DeviceClass {

@@ -3,15 +3,18 @@ package manifests
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetpack/fleetpack/amis"
 	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/internal/dra"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning/manifests/internal/document"
 )
@@ -160,6 +163,11 @@ func (d *decoder) checkPool(pool *packing.Pool) {
 		d.errorf("spec.replicas", "%d is not from 0 to the limit of %d", *pool.Replicas, maxStaticNodes)
 	}
 	d.checkResources("spec.limits", pool.Limits, packing.ResourceNodes, corev1.ResourcePods)
+	for _, name := range slices.Sorted(maps.Keys(pool.Limits)) {
+		if strings.HasPrefix(string(dra.CountedAs(name)), resourcev1.ResourceDeviceClassPrefix) {
+			d.warnf("spec.limits."+string(name), "limits nothing: of device classes, only %s and %s are counted", dra.NVIDIA, dra.Neuron)
+		}
+	}
 	if err := pool.Validate(); err != nil && len(d.errs) == 0 && d.name != "" {
 		message := strings.TrimPrefix(err.Error(), fmt.Sprintf("pool %q: ", pool.Name))
 		switch field, cause, _ := strings.Cut(message, ": "); field {

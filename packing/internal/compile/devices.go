@@ -8,7 +8,6 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/fleetpack/fleetpack/internal/dra"
-	"github.com/fleetpack/fleetpack/internal/kube"
 	"github.com/fleetpack/fleetpack/packing/internal/constraint"
 	"github.com/fleetpack/fleetpack/packing/internal/device"
 	"github.com/fleetpack/fleetpack/packing/internal/target"
@@ -86,11 +85,11 @@ func (n *Needs) reachDevices(survey *device.Survey, t *target.Table) {
 	}
 }
 
-// charge returns what a node takes from a limit. One whose devices come from a driver does not report them as a resource.
-func (c *Cluster) charge(limit target.Limit, n *Node) int64 {
+// Charge returns what a node takes from a limit. One whose devices come from a driver does not report them as a resource.
+func (c *Cluster) Charge(limit target.Limit, n *Node) int64 {
 	amount := limit.ChargeFor(&n.Capacity)
-	if amount == 0 && c.devices != nil && n.Type != nil && (dra.RivalDriver(limit.Name) != "" || c.devices.ClassFor(limit.Name) != nil) {
-		return kube.Amount(limit.Name, n.Type.Capacity[limit.Name])
+	if amount == 0 && c.devices != nil && n.Type != nil && (dra.RivalDriver(limit.Resource) != "" || c.devices.ClassFor(limit.Resource) != nil) {
+		return limit.ChargeForType(n.Type)
 	}
 	return amount
 }

@@ -162,7 +162,7 @@ func (c *Cluster) budgets(states []State) []int64 {
 			continue
 		}
 		for _, limit := range n.Pool.Budgets {
-			budgets[limit.Budget] = max(budgets[limit.Budget]-c.charge(limit, n), -kube.Unlimited)
+			budgets[limit.Budget] = max(budgets[limit.Budget]-c.Charge(limit, n), -kube.Unlimited)
 		}
 		if !n.Planned {
 			continue

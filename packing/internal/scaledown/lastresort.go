@@ -53,11 +53,11 @@ func (t *trial) withinLimits(staying []*node) bool {
 		left := t.problem.Budgets[limit.Budget]
 		for _, n := range staying {
 			if n.Pool == replacement.Pool {
-				left -= limit.ChargeFor(&n.Capacity)
+				left -= t.problem.Cluster.Charge(limit, n.Node)
 			}
 		}
 		return lo.EveryBy(replacement.Alternatives, func(a instancetypes.Alternative) bool {
-			return limit.ChargeFor(new(kube.AmountsOf(a.InstanceType.Capacity))) <= left
+			return limit.ChargeForType(a.InstanceType) <= left
 		})
 	})
 }

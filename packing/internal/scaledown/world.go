@@ -8,7 +8,6 @@ import (
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/fleetpack/fleetpack/internal/kube"
 	"github.com/fleetpack/fleetpack/packing/internal/compile"
 	"github.com/fleetpack/fleetpack/packing/internal/placement"
 	"github.com/fleetpack/fleetpack/packing/internal/rehearsal"
@@ -122,7 +121,7 @@ func (w *world) expect(existing []placement.Existing, planned []placement.Node) 
 		// A limit is charged for the largest alternative.
 		for _, limit := range n.Pool.Budgets {
 			for _, alternative := range planned[i].Alternatives {
-				n.Capacity.AddAmount(limit.Name, max(kube.Amount(limit.Name, alternative.InstanceType.Capacity[limit.Name])-n.Capacity.Of(limit.Name), 0))
+				n.Capacity.AddAmount(limit.Resource, max(limit.ChargeForType(alternative.InstanceType)-limit.ChargeFor(&n.Capacity), 0))
 			}
 		}
 		w.expectPods(w.add(n), planned[i].Pods...)

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/instancetypes"
+	"github.com/fleetpack/fleetpack/internal/dra"
 	"github.com/fleetpack/fleetpack/internal/kube"
 	"github.com/fleetpack/fleetpack/packing/internal/cutstock"
 	"github.com/fleetpack/fleetpack/packing/internal/signature"
@@ -31,7 +32,8 @@ type reservation struct{ id, instanceType, zone string }
 
 // Limit is one of a pool's limits.
 type Limit struct {
-	Name corev1.ResourceName
+	// Name is as the pool has it, and Resource is what it counts of a node's capacity.
+	Name, Resource corev1.ResourceName
 	// Budget is its index in [Supply.Budgets].
 	Budget int
 }
@@ -41,7 +43,14 @@ func (l Limit) ChargeFor(capacity *kube.Amounts) int64 {
 	if l.Name == "nodes" {
 		return 1
 	}
-	return capacity.Of(l.Name)
+	return capacity.Of(l.Resource)
+}
+
+// ChargeForType returns what a node of the type takes from the limit.
+func (l Limit) ChargeForType(t *instancetypes.InstanceType) int64 {
+	var capacity kube.Amounts
+	capacity.AddAmount(l.Resource, kube.Amount(l.Resource, t.Capacity[l.Resource]))
+	return l.ChargeFor(&capacity)
 }
 
 // NewSupply compiles pools with distinct names. It reuses what it can of an earlier
@@ -72,7 +81,7 @@ func NewSupply(earlier *Supply, specs []PoolSpec, types map[string][]instancetyp
 	for _, spec := range specs {
 		p := newPool(spec, s.catalogs[spec.NodeClass], ownerID)
 		for _, name := range slices.Sorted(maps.Keys(p.Limits)) {
-			p.Budgets, s.Budgets = append(p.Budgets, Limit{name, len(s.Budgets)}), append(s.Budgets, kube.Amount(name, p.Limits[name]))
+			p.Budgets, s.Budgets = append(p.Budgets, Limit{name, dra.CountedAs(name), len(s.Budgets)}), append(s.Budgets, kube.Amount(name, p.Limits[name]))
 		}
 		s.Pools, s.named[p.Name] = append(s.Pools, p), p
 	}
@@ -102,10 +111,8 @@ func (s *Supply) charge(p *Pool) {
 	l := p.Listing
 	byType := make([][]cutstock.Charge, len(l.types))
 	for i, t := range l.types {
-		var capacity kube.Amounts
 		for _, limit := range p.Budgets {
-			capacity.AddAmount(limit.Name, kube.Amount(limit.Name, t.Capacity[limit.Name]))
-			byType[i] = append(byType[i], cutstock.Charge{Budget: limit.Budget, Amount: limit.ChargeFor(&capacity)})
+			byType[i] = append(byType[i], cutstock.Charge{Budget: limit.Budget, Amount: limit.ChargeForType(t)})
 		}
 	}
 	p.charges = make([][]cutstock.Charge, l.size)
