@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -28,12 +29,12 @@ type actor struct {
 }
 
 // carryOut does what the round decided from a snapshot with these pods. Every call names a
-// UID or a resource version, so none can hit an object that has changed since.
-func (a *actor) carryOut(ctx context.Context, actions provisioning.Actions, pods []*corev1.Pod) error {
-	return errors.Join(
-		each("update a node", actions.UpdateNodes, func(update provisioning.NodeUpdate) error {
-			return a.client.Patch(ctx, update.New, client.MergeFromWithOptions(update.Old, client.MergeFromWithOptimisticLock{}))
-		}),
+// UID or a resource version, so none can hit an object that has changed since. It returns
+// the nodes whose update is left to the next round.
+func (a *actor) carryOut(ctx context.Context, actions provisioning.Actions, pods []*corev1.Pod) ([]*corev1.Node, error) {
+	outdated, err := a.updateNodes(ctx, actions.UpdateNodes)
+	return outdated, errors.Join(
+		err,
 		each("bind a pod", actions.Bind, func(b provisioning.Binding) error {
 			return a.client.SubResource("binding").Create(ctx, b.Pod, &corev1.Binding{
 				ObjectMeta: metav1.ObjectMeta{Namespace: b.Pod.Namespace, Name: b.Pod.Name, UID: b.Pod.UID},
@@ -61,6 +62,20 @@ func (a *actor) carryOut(ctx context.Context, actions provisioning.Actions, pods
 			return updateRequest(ctx, a.client, update)
 		}),
 	)
+}
+
+func (a *actor) updateNodes(ctx context.Context, updates []provisioning.NodeUpdate) (outdated []*corev1.Node, err error) {
+	var mu sync.Mutex
+	err = each("update a node", updates, func(update provisioning.NodeUpdate) error {
+		err := a.client.Patch(ctx, update.New, client.MergeFromWithOptions(update.Old, client.MergeFromWithOptimisticLock{}))
+		if err != nil {
+			mu.Lock()
+			defer mu.Unlock()
+			outdated = append(outdated, update.Old)
+		}
+		return err
+	})
+	return outdated, err
 }
 
 // each makes the calls, a few at a time, and returns the first error that is not

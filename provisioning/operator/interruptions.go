@@ -3,6 +3,10 @@ package operator
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 )
@@ -42,7 +46,12 @@ func (n *notices) take() (taken []cloudprovider.Interruption) {
 	return taken
 }
 
-func (n *notices) acknowledge(ctx context.Context, handled []cloudprovider.Interruption) error {
+// acknowledge leaves a notice to come again if its node's update did not go through.
+// Until one does, only this process knows that the instance is about to go.
+func (n *notices) acknowledge(ctx context.Context, taken []cloudprovider.Interruption, outdated []*corev1.Node) error {
+	handled := slices.DeleteFunc(slices.Clone(taken), func(notice cloudprovider.Interruption) bool {
+		return slices.ContainsFunc(outdated, func(node *corev1.Node) bool { return strings.HasSuffix(node.Spec.ProviderID, notice.InstanceID) })
+	})
 	if len(handled) == 0 {
 		return nil
 	}

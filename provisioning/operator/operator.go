@@ -95,9 +95,9 @@ func (o *Operator) Round(ctx context.Context) (provisioning.Result, error) {
 	batchCloses := o.batch.update(snapshot.Cluster.Pods, snapshot.Now)
 	result, err := o.provision(ctx, snapshot)
 	o.provisioned.raise()
-	actErr := o.actor.carryOut(ctx, result.Actions, snapshot.Cluster.Pods)
+	outdated, actErr := o.actor.carryOut(ctx, result.Actions, snapshot.Cluster.Pods)
 	if actErr == nil {
-		actErr = o.notices.acknowledge(ctx, snapshot.Interruptions)
+		actErr = o.notices.acknowledge(ctx, snapshot.Interruptions, outdated)
 	}
 	err = errors.Join(readErr, err, actErr)
 	o.metrics.ObserveRound(metrics.Round{Snapshot: snapshot, Result: result, Status: o.Status(), Took: time.Since(began), Err: err})
