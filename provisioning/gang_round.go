@@ -43,7 +43,8 @@ func (r *round) releasePartialGangs(plan *packing.Plan) bool {
 		passing := reason.Code == ReasonRestart || reason.Code == ReasonSettling || reason.Code == ReasonImageUnknown
 		partial = partial || passing && v.groups.Of(pod) != nil
 	}
-	findings := r.gangs.unwanted(v, r.tracker, r.assignments, plan, partial)
+	r.gangs.planned = plan.Gangs
+	findings := r.gangs.unwanted(v, r.tracker, r.assignments, partial)
 	// One node that failed to join is too little to leave a domain for, once the others have.
 	if slices.ContainsFunc(findings, func(f finding) bool { return f.machine.awaitsGang(v) }) && r.joining.excuseAll(v) {
 		return true

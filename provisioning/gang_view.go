@@ -38,6 +38,9 @@ func (v *view) readGangs(declared []packing.Gang, leaveOut func(string, ...any))
 
 // fellows returns those of some pods that are in a gang with one of the others.
 func (v *view) fellows(pods, others []*corev1.Pod) []*corev1.Pod {
+	if len(pods) == 0 {
+		return nil
+	}
 	gangs := map[types.NamespacedName]bool{}
 	for _, pod := range others {
 		if group := v.groups.Of(pod); group != nil {

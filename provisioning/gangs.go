@@ -78,16 +78,15 @@ func (g *gangs) joined(v *view, fleet *tracker) (findings []finding) {
 	return findings
 }
 
-// unwanted takes in a new plan, and returns the machines of the gangs that it places elsewhere or not at all.
+// unwanted returns the machines of the gangs that the latest plan places elsewhere or not at all.
 // partial is true if the plan lacks pods only for the moment.
-func (g *gangs) unwanted(v *view, fleet *tracker, assigned *assignments, plan *packing.Plan, partial bool) (findings []finding) {
-	g.planned = plan.Gangs
+func (g *gangs) unwanted(v *view, fleet *tracker, assigned *assignments, partial bool) (findings []finding) {
 	machines := fleet.where(func(m *machine) bool { return m.assembling(v) && m.instance != nil })
 	if len(machines) == 0 || !fleet.settled(v) || v.blind && v.podless() {
 		return nil
 	}
 	wanted := lo.Keyify(lo.Map(assigned.vacancies, func(vacant vacancy, _ int) *machine { return vacant.machine }))
-	for _, gang := range plan.Gangs {
+	for _, gang := range g.planned {
 		for _, pod := range gang.Pods {
 			wanted[assigned.placeOf(pod).machine] = struct{}{}
 		}
