@@ -29,7 +29,9 @@ func ExampleProvisioner_Status() {
 	status := provisioner.Status()
 	fmt.Println("bill:", status.Bill.Price, "bound:", status.LowerBound.Cost.Price)
 	for _, m := range status.Machines {
-		fmt.Println(m.Phase, m.CapacityType, m.InstanceType, "stays:", m.Blockers[0].Message)
+		for _, blocker := range m.Blockers {
+			fmt.Println(m.Phase, m.CapacityType, m.InstanceType, "stays:", blocker.Message)
+		}
 	}
 	for _, pod := range status.Waiting {
 		fmt.Println(pod.Name, "waits:", pod.Message)
