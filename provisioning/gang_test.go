@@ -344,6 +344,34 @@ func TestMaintenanceLeavesAGangAllTheTimeThatThereIs(t *testing.T) {
 	w.requireAtRest()
 }
 
+func TestANoticeOfMaintenanceWaitsForItsDateOnAGangsNode(t *testing.T) {
+	for name, test := range map[string]struct {
+		// datedAfter is the time from the notice to the listing's date, or negative if none comes.
+		datedAfter, stays time.Duration
+	}{
+		"the date is known":   {0, 3*time.Hour + 30*time.Minute},
+		"the date comes late": {3 * time.Minute, 3*time.Hour + 30*time.Minute},
+		"no date comes":       {-1, 4 * time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, provisioning.Options{HandOver: true})
+			w.addJob("train", 2, "", false)
+			w.run(time.Minute)
+			id := w.nodes[0].Spec.ProviderID
+			w.cloud.Interrupt(id, cloudprovider.InterruptionMaintenance)
+			w.snapshot.Interruptions = lo.Must(w.cloud.Interruptions(t.Context()))
+			if test.datedAfter >= 0 {
+				w.run(test.datedAfter)
+				require.NoError(t, w.cloud.ScheduleMaintenance(id, w.now.Add(5*time.Hour)))
+			}
+			w.run(test.stays)
+			assert.Zero(t, w.evictions)
+			w.run(30 * time.Minute)
+			assert.Equal(t, 1, w.evictions)
+		})
+	}
+}
+
 func TestAGangOverAQuotaDoesNotTryEveryType(t *testing.T) {
 	cluster := &fakecluster.Cluster{Pools: []packing.Pool{{Name: "general", NodeClass: "default"}}}
 	cloud := lo.Must(fake.NewCloud(fake.Options{Now: cluster.Now}))

@@ -141,6 +141,9 @@ func (g *gangs) restrain(v *view, fleet *tracker, assigned *assignments) restrai
 
 // gangMayFinish reports whether the machine runs a gang's pod, and its maintenance is further off than a replacement and a drain take.
 func (m *machine) gangMayFinish(v *view) bool {
-	return m.node != nil && m.instance.MaintenanceAt.Sub(v.Time()) > v.options.JoinTimeout+time.Hour &&
-		slices.ContainsFunc(v.pods.On(m.node.Name), func(pod *corev1.Pod) bool { return kube.Drainable(pod) && v.groups.Of(pod).Inseparable() })
+	return m.maintenanceAt().Sub(v.Time()) > v.options.JoinTimeout+time.Hour && m.runsGang(v)
+}
+
+func (m *machine) runsGang(v *view) bool {
+	return m.node != nil && slices.ContainsFunc(v.pods.On(m.node.Name), func(pod *corev1.Pod) bool { return kube.Drainable(pod) && v.groups.Of(pod).Inseparable() })
 }

@@ -2,13 +2,17 @@ package provisioning
 
 import (
 	"maps"
+	"time"
 
 	"github.com/fleetpack/fleetpack/cloudprovider"
 	"github.com/fleetpack/fleetpack/packing"
 	"github.com/fleetpack/fleetpack/provisioning/internal/clock"
 )
 
-// notices holds interruptions, by instance ID, until their instance is listed.
+// datePatience is how long a notice of maintenance for a gang's node waits for a listing to tell the date.
+const datePatience = 5 * time.Minute
+
+// notices holds interruptions, by instance ID, until their machine is known.
 type notices map[string]notice
 
 type notice struct {
@@ -23,22 +27,23 @@ var urgency = map[cloudprovider.InterruptionKind]int{
 }
 
 func (n notices) receive(v *view, interruptions []cloudprovider.Interruption) {
-	maps.DeleteFunc(n, func(_ string, old notice) bool { return v.Elapsed(old.receivedAt, lostAfterLags*v.options.ListingLag) })
 	for _, interruption := range interruptions {
-		if urgency[interruption.Kind] > urgency[n[interruption.InstanceID].kind] {
+		if interruption.InstanceID != "" && urgency[interruption.Kind] > urgency[n[interruption.InstanceID].kind] {
 			n[interruption.InstanceID] = notice{interruption.Kind, v.Now}
 		}
 	}
 }
 
 // match returns what the notices mean for the machines that they name.
-func (n notices) match(fleet *tracker) (findings []finding) {
+func (n notices) match(v *view, fleet *tracker) (findings []finding) {
 	if len(n) == 0 {
 		return nil
 	}
-	for _, m := range fleet.where(func(m *machine) bool { return m.instance != nil && n[m.instance.ID].receivedAt != 0 }) {
-		kind := n[m.instance.ID].kind
-		delete(n, m.instance.ID)
+	undated := notices{}
+	for _, m := range fleet.where(func(m *machine) bool { return n[m.instanceID()].receivedAt != 0 }) {
+		own := n[m.instanceID()]
+		kind := own.kind
+		delete(n, m.instanceID())
 		switch cause := "the cloud sent a notice of the kind " + string(kind); {
 		case m.phase == terminated:
 		case kind == cloudprovider.InterruptionSpot, kind == cloudprovider.InterruptionReservation:
@@ -48,9 +53,17 @@ func (n notices) match(fleet *tracker) (findings []finding) {
 			findings = append(findings, m.ended(packing.DisruptionInterrupted, cause))
 		case kind == cloudprovider.InterruptionRebalance:
 			findings = append(findings, finding{machine: m, atRisk: true})
-		case kind == cloudprovider.InterruptionMaintenance:
+		case m.gangMayFinish(v): // The listing's date will take it.
+		case m.runsGang(v) && m.maintenanceAt().IsZero() && !v.Elapsed(own.receivedAt, datePatience):
+			undated[m.instanceID()] = own
+		default:
 			findings = append(findings, finding{machine: m, reason: DisruptionMaintenance, cause: cause})
 		}
 	}
+	// Only listings can tell that a notice is about none of ours.
+	maps.DeleteFunc(n, func(_ string, old notice) bool {
+		return fleet.listedAt >= old.receivedAt.Add(lostAfterLags*v.options.ListingLag)
+	})
+	maps.Copy(n, undated)
 	return findings
 }

@@ -2,6 +2,7 @@ package provisioning
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,6 +60,22 @@ func (m *machine) providerID() string {
 		return ""
 	}
 	return m.id
+}
+
+// instanceID goes by the Node's provider ID until the instance is listed, which may take a new process long.
+func (m *machine) instanceID() string {
+	if m.instance != nil {
+		return m.instance.ID
+	}
+	id := m.providerID()
+	return id[strings.LastIndex(id, "/")+1:]
+}
+
+func (m *machine) maintenanceAt() time.Time {
+	if m.instance == nil {
+		return time.Time{}
+	}
+	return m.instance.MaintenanceAt
 }
 
 func (m *machine) age(v *view) time.Duration { return time.Duration(v.Now - m.bornAt) }
@@ -137,6 +154,11 @@ func (m *machine) offering(v *view) instancetypes.Offering {
 		return findOffering(t.Offerings, bought)
 	}
 	return bought
+}
+
+func (m *machine) offeringScope(v *view) cloudprovider.Scope {
+	offering := m.offering(v)
+	return cloudprovider.Scope{InstanceType: m.typeName(), Zone: offering.Zone, CapacityType: offering.CapacityType, ReservationID: offering.ReservationID}
 }
 
 func offeringOf(instance *cloudprovider.Instance) instancetypes.Offering {

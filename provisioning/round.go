@@ -47,7 +47,7 @@ func (r *round) observe(ctx context.Context, interruptions []cloudprovider.Inter
 	r.launcher.availability.beginRound(v)
 	r.terminator.resume(v, out, r.tracker)
 	r.rotation.resume(v, r.tracker)
-	r.dispatch(r.notices.match(r.tracker))
+	r.dispatch(r.notices.match(v, r.tracker))
 	r.dispatch(r.gangs.joined(v, r.tracker))
 	r.endDelays(r.gangs.stragglers(v, out, r.assignments))
 	r.dispatch(r.tracker.check(v, out))
@@ -111,7 +111,7 @@ func (r *round) dispatch(findings []finding) {
 	r.joining.note(r.view, r.out, r.tracker, findings)
 	for _, f := range findings {
 		if f.reclaimed || f.atRisk {
-			r.launcher.availability.rest(r.view, scopeOf(f.machine.instance), cloudprovider.ErrNoCapacity)
+			r.launcher.availability.rest(r.view, f.machine.offeringScope(r.view), cloudprovider.ErrNoCapacity)
 		}
 		if r.rotation.note(r.view, f); f.reason != "" {
 			r.terminator.force(r.view, r.out, r.tracker, f)
