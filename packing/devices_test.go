@@ -307,6 +307,27 @@ func TestALimitCountsTheGPUsOfANodeThatDoesNotAdvertiseThem(t *testing.T) {
 	}
 }
 
+func TestALimitCountsTheGPUsOfANodeWhosePluginIsDown(t *testing.T) {
+	s := newScene(t, "g4dn.xlarge")
+	s.pool().Limits = resources(string(instancetypes.ResourceNVIDIAGPU), "2")
+	s.addDriverNode("n", "g4dn.xlarge")
+	s.Cluster.ResourceSlices = nil
+	s.add(fake.Workload{Devices: map[corev1.ResourceName]int64{instancetypes.ResourceNVIDIAGPU: 1}}, 2)
+	assert.Len(t, s.plan().Nodes, 1)
+	assert.Equal(t, packing.ReasonLimit, s.onlyReason().Code)
+}
+
+func TestALimitCountsNoEFAOfANodeThatHasNone(t *testing.T) {
+	s := newScene(t, "c5n.18xlarge")
+	s.pool().Limits = resources(string(instancetypes.ResourceEFA), "1")
+	node := s.addNode("n", "c5n.18xlarge", zoneA)
+	node.Labels[instancetypes.LabelNodePool] = s.pool().Name
+	delete(node.Status.Capacity, instancetypes.ResourceEFA)
+	delete(node.Status.Allocatable, instancetypes.ResourceEFA)
+	s.add(fake.Workload{Devices: map[corev1.ResourceName]int64{instancetypes.ResourceEFA: 1}}, 2)
+	assert.Len(t, s.plan().Nodes, 1)
+}
+
 func TestNewNodesHaveWhatTheCallerSaysOrTheirLikesShow(t *testing.T) {
 	s := deviceScene(t, "g4dn.xlarge")
 	s.claiming("a", 6, 1)

@@ -29,8 +29,9 @@ type Pool struct {
 	// StartupTaints are removed by something on the node, so pods need not tolerate them.
 	StartupTaints []corev1.Taint
 	// Limits cap the total capacity of the pool's nodes. A planned node is charged
-	// for its largest alternative. Of device classes, only gpu.nvidia.com and
-	// neuron.aws.com are counted, as nvidia.com/gpu and aws.amazon.com/neuron are.
+	// for its largest alternative, and one that does not report a device for its
+	// type's. The device classes gpu.nvidia.com and neuron.aws.com count as
+	// nvidia.com/gpu and aws.amazon.com/neuron. No other class is counted.
 	Limits corev1.ResourceList
 	// MaxPremiumPercent caps how much dearer than a node's first choice its
 	// alternatives may be. When it is nil, they cost up to 50% more, and beyond

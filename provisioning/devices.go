@@ -1,6 +1,8 @@
 package provisioning
 
 import (
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -9,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 
+	"github.com/fleetpack/fleetpack/instancetypes"
 	"github.com/fleetpack/fleetpack/internal/dra"
 	"github.com/fleetpack/fleetpack/internal/kube"
 	"github.com/fleetpack/fleetpack/packing"
@@ -66,6 +69,21 @@ func (d devices) needAllocation(pod *corev1.Pod, node *corev1.Node) bool {
 		advertised := lo.FromPtr(node).Status.Allocatable[name]
 		return advertised.Sign() <= 0 && d.index() != nil && d.index().ClassFor(name) != nil
 	})
+}
+
+// checkDeviceLimits reports the limits that name a class's devices and cannot count them.
+func checkDeviceLimits(v *view, out *report) {
+	if len(v.cluster.DeviceClasses) == 0 {
+		return
+	}
+	for _, pool := range v.poolList {
+		for _, name := range slices.Sorted(maps.Keys(pool.Limits)) {
+			has := func(t instancetypes.InstanceType) bool { return lo.HasKey(t.Capacity, name) }
+			if err := dra.CheckLimit(name, v.cluster.DeviceClasses); err != nil && v.types.Has(pool.NodeClass) && !slices.ContainsFunc(v.types.Types()[pool.NodeClass], has) {
+				out.fail("snapshot", fmt.Errorf("pool %q: limits: %s: %w", pool.Name, name, err))
+			}
+		}
+	}
 }
 
 func describeMissing(name corev1.ResourceName) string {

@@ -82,6 +82,23 @@ func TestALimitOnADeviceClassHoldsAndShowsItsUse(t *testing.T) {
 	assert.EqualValues(t, 5, used.Value())
 }
 
+func TestALimitThatCannotCountItsDevicesIsReported(t *testing.T) {
+	r := newDeviceRig(t, time.Minute)
+	r.DeviceClasses[0].Spec.ExtendedResourceName = new("example.com/gpu")
+	for name, reported := range map[corev1.ResourceName]bool{
+		"example.com/gpu": true, "deviceclass.resource.kubernetes.io/mig.nvidia.com": true,
+		"example.com/other": false, "deviceclass.resource.kubernetes.io/neuron.aws.com": false, gpu: false,
+	} {
+		r.Pools[0].Limits = corev1.ResourceList{name: resource.MustParse("2")}
+		_, err := r.Operator.Provision(t.Context(), provisioning.Snapshot{Cluster: packing.Cluster{DeviceClasses: r.DeviceClasses}, Pools: r.Pools, Now: r.Now()})
+		if reported {
+			require.ErrorContains(t, err, `pool "general": limits: `+string(name)+": limits nothing")
+		} else {
+			require.NoError(t, err, name)
+		}
+	}
+}
+
 func TestASlowDriverCostsNoSecondNode(t *testing.T) {
 	for name, test := range map[string]struct {
 		workload fake.Workload

@@ -155,6 +155,7 @@ func (p *Provisioner) observe(ctx context.Context, snapshot Snapshot, memory *me
 	p.edits.Remember(p.pods.All(), r.view.pending, r.view.cluster.Nodes)
 	p.images.update(r.view)
 	r.view.resolveTypes(ctx, p.typeProvider, r.out)
+	checkDeviceLimits(r.view, r.out)
 	r.observe(ctx, snapshot.Interruptions)
 	return r
 }

@@ -1,8 +1,12 @@
 package dra
 
 import (
+	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -39,6 +43,26 @@ func CountedAs(name corev1.ResourceName) corev1.ResourceName {
 		return instancetypes.ResourceNeuron
 	}
 	return name
+}
+
+// catalogued has the devices that instance types have in their capacity.
+var catalogued = []corev1.ResourceName{
+	instancetypes.ResourceNVIDIAGPU, instancetypes.ResourceAMDGPU, instancetypes.ResourceGaudi,
+	instancetypes.ResourceNeuron, instancetypes.ResourceNeuronCore, instancetypes.ResourceEFA,
+}
+
+// CheckLimit fails if a name stands for a class's devices and is not in the catalog,
+// so that a limit on it holds only if the caller has added it to the types.
+func CheckLimit(name corev1.ResourceName, classes []*resourcev1.DeviceClass) error {
+	ofClass := strings.HasPrefix(string(name), resourcev1.ResourceDeviceClassPrefix) ||
+		slices.ContainsFunc(classes, func(class *resourcev1.DeviceClass) bool {
+			return lo.FromPtr(class.Spec.ExtendedResourceName) == string(name)
+		})
+	if !ofClass || slices.Contains(catalogued, CountedAs(name)) {
+		return nil
+	}
+	return fmt.Errorf("limits nothing, since the devices of its class are in no type's capacity: limit %s, %s or nodes, or add it to the types' capacity",
+		instancetypes.ResourceNVIDIAGPU, instancetypes.ResourceNeuron)
 }
 
 // StockClasses returns the classes that the two drivers install, with no extended resource.

@@ -1,11 +1,13 @@
 package plancheck
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -209,6 +211,11 @@ func (s *snapshot) checkRequest(node *packing.Node, host *Host) error {
 	return within("request "+request.Name, host.lacks(request.Resources))
 }
 
+var stockClasses = map[corev1.ResourceName]corev1.ResourceName{
+	"deviceclass.resource.kubernetes.io/gpu.nvidia.com": instancetypes.ResourceNVIDIAGPU,
+	"deviceclass.resource.kubernetes.io/neuron.aws.com": instancetypes.ResourceNeuron,
+}
+
 // checkLimits charges each planned node for its largest alternative.
 func (s *snapshot) checkLimits(pool packing.Pool, plan *packing.Plan) error {
 	planned := corev1.ResourceList{}
@@ -217,10 +224,11 @@ func (s *snapshot) checkLimits(pool packing.Pool, plan *packing.Plan) error {
 			add(planned, charge(node))
 		}
 	}
-	total := s.usage(pool.Name)
+	total := s.usage(pool)
 	add(total, planned)
 	for name, limit := range pool.Limits {
-		if more, sum := planned[name], total[name]; !more.IsZero() && sum.Cmp(limit) > 0 {
+		counted := cmp.Or(stockClasses[name], name)
+		if more, sum := planned[counted], total[counted]; !more.IsZero() && sum.Cmp(limit) > 0 {
 			return fmt.Errorf("%s could reach %s, over the limit of %s", name, &sum, &limit)
 		}
 	}
@@ -247,14 +255,20 @@ func charge(node packing.Node) corev1.ResourceList {
 	return largest
 }
 
-// usage sums the capacity of a pool's running and launching nodes.
-func (s *snapshot) usage(pool string) corev1.ResourceList {
+// usage sums the capacity of a pool's running and launching nodes, with their types' for what they do not report.
+func (s *snapshot) usage(pool packing.Pool) corev1.ResourceList {
 	used := corev1.ResourceList{}
+	interfaces := []corev1.ResourceName{instancetypes.ResourceEFA, instancetypes.ResourcePodENI, instancetypes.ResourceWindowsAddress}
 	for _, host := range s.existingHosts() {
-		if host.pool == pool {
-			add(used, host.Node.Status.Capacity)
-			add(used, one(packing.ResourceNodes))
+		if host.pool != pool.Name {
+			continue
 		}
+		capacity := lo.OmitBy(host.Node.Status.Capacity, func(_ corev1.ResourceName, amount resource.Quantity) bool { return amount.IsZero() })
+		if t := s.instanceType(pool.NodeClass, host.Node.Labels[corev1.LabelInstanceTypeStable]); t != nil {
+			fill(&capacity, lo.OmitByKeys(t.Capacity, interfaces))
+		}
+		add(used, capacity)
+		add(used, one(packing.ResourceNodes))
 	}
 	return used
 }

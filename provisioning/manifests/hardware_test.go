@@ -48,12 +48,13 @@ func TestTenancy(t *testing.T) {
 
 func TestWarningsAboutHardware(t *testing.T) {
 	const ofClass = "deviceclass.resource.kubernetes.io/"
-	plain := class("v1", "")
+	plain, mapping := class("v1", ""), object("resource.k8s.io/v1", "DeviceClass", "gpus", "spec: {extendedResourceName: example.com/gpu}")
 	for want, documents := range map[string][]string{
 		"both tenancies are allowed":                                {pool("v1", requiring(tenancy, "In", "default, dedicated"), ""), plain},
 		"the values are default, dedicated":                         {pool("v1", requiring(tenancy, "In", "host"), ""), plain},
 		"known to have the label eks.amazonaws.com/instance-colour": {pool("v1", requiring("eks.amazonaws.com/instance-colour", "In", "red"), ""), plain},
 		"spec.limits." + ofClass + "mig.nvidia.com: limits nothing": {pool("v1", "", "limits: {"+ofClass+"mig.nvidia.com: 1}"), plain},
+		"spec.limits.example.com/gpu: limits nothing":               {pool("v1", "", "limits: {example.com/gpu: 1}"), plain, mapping},
 		"spec.cpuOptions.coreCount":                                 {class("v1", "cpuOptions: {coreCount: 2}")},
 		"httpEndpoint: is disabled":                                 {class("v1", "metadataOptions: {httpEndpoint: disabled}")},
 	} {
@@ -64,6 +65,7 @@ func TestWarningsAboutHardware(t *testing.T) {
 	}
 	load(t, pool("v1", requiring("eks.amazonaws.com/instance-category", "In", "r"), ""), plain)
 	load(t, pool("v1", "", "limits: {"+ofClass+"gpu.nvidia.com: 1}"), plain)
+	load(t, pool("v1", "", "limits: {example.com/gpu: 1}"), plain, mapping, overlay("gpus", "capacity: {example.com/gpu: 1}"))
 }
 
 func TestPlacementGroupAndInterfaces(t *testing.T) {

@@ -225,6 +225,9 @@ func (l *loader) assemble() {
 		l.labelAutoModePools(pools)
 	}
 	l.addOverlays(overlays)
+	for _, o := range pools {
+		l.checkDeviceLimits(o)
+	}
 	for _, w := range workloads {
 		sources[w.identity] = w
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetpack/fleetpack/amis"
@@ -163,11 +162,6 @@ func (d *decoder) checkPool(pool *packing.Pool) {
 		d.errorf("spec.replicas", "%d is not from 0 to the limit of %d", *pool.Replicas, maxStaticNodes)
 	}
 	d.checkResources("spec.limits", pool.Limits, packing.ResourceNodes, corev1.ResourcePods)
-	for _, name := range slices.Sorted(maps.Keys(pool.Limits)) {
-		if strings.HasPrefix(string(dra.CountedAs(name)), resourcev1.ResourceDeviceClassPrefix) {
-			d.warnf("spec.limits."+string(name), "limits nothing: of device classes, only %s and %s are counted", dra.NVIDIA, dra.Neuron)
-		}
-	}
 	if err := pool.Validate(); err != nil && len(d.errs) == 0 && d.name != "" {
 		message := strings.TrimPrefix(err.Error(), fmt.Sprintf("pool %q: ", pool.Name))
 		switch field, cause, _ := strings.Cut(message, ": "); field {
@@ -213,4 +207,14 @@ func (l *loader) addPool(o *object) {
 	}
 	l.applyTenancy(o, &p.Pool)
 	l.set.Pools = append(l.set.Pools, p.Pool)
+}
+
+// checkDeviceLimits needs the device classes and the overlays.
+func (l *loader) checkDeviceLimits(o *object) {
+	for _, name := range slices.Sorted(maps.Keys(o.value.(*nodePool).Pool.Limits)) {
+		added := slices.ContainsFunc(l.set.Overrides, func(override instancetypes.Override) bool { return lo.HasKey(override.Capacity, name) })
+		if err := dra.CheckLimit(name, l.set.Cluster.DeviceClasses); err != nil && !added {
+			l.warn(o.problem("spec.limits."+string(name), "%v", err))
+		}
+	}
 }

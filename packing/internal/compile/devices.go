@@ -2,6 +2,7 @@ package compile
 
 import (
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/samber/lo"
@@ -85,11 +86,16 @@ func (n *Needs) reachDevices(survey *device.Survey, t *target.Table) {
 	}
 }
 
-// Charge returns what a node takes from a limit. One whose devices come from a driver does not report them as a resource.
+// Charge returns what a node takes from a limit. It does not report the devices of a DRA driver
+// as a resource, nor those of a device plugin that is down, and costs as much. But of its type's
+// network interfaces it has only those that it reports, unless a driver hands them out.
 func (c *Cluster) Charge(limit target.Limit, n *Node) int64 {
 	amount := limit.ChargeFor(&n.Capacity)
-	if amount == 0 && c.devices != nil && n.Type != nil && (dra.RivalDriver(limit.Resource) != "" || c.devices.ClassFor(limit.Resource) != nil) {
-		return limit.ChargeForType(n.Type)
+	if amount != 0 || n.Type == nil {
+		return amount
 	}
-	return amount
+	if strings.HasPrefix(string(limit.Resource), "vpc.amazonaws.com/") && (c.devices == nil || c.devices.ClassFor(limit.Resource) == nil) {
+		return 0
+	}
+	return limit.ChargeForType(n.Type)
 }
