@@ -54,8 +54,12 @@ func mixedWorkloads() map[*fake.Workload]int32 {
 	}
 }
 
+func mixedDaemon() fake.Workload {
+	return fake.Workload{Name: "agent", MilliCPU: 100, MemoryMiB: 128, NodeSelector: onLinux(), Tolerations: tolerateAll()}
+}
+
 func (r *rig) deployMixed() {
-	r.deployDaemon(fake.Workload{Name: "agent", MilliCPU: 100, MemoryMiB: 128, NodeSelector: onLinux(), Tolerations: tolerateAll()})
+	r.deployDaemon(mixedDaemon())
 	for workload, replicas := range mixedWorkloads() {
 		r.deploy(*workload, replicas)
 	}

@@ -49,7 +49,7 @@ func scaleIn(t *testing.T, r *rig) {
 	t.Logf("scaled to 100 pods in %s: %d nodes at %s, and a fresh plan costs %s",
 		since.Sub(start).Round(time.Second), len(r.ourNodes()), r.bill(), fresh)
 	// It began at ten times a fresh plan. Where it pauses depends on the scheduler's ties, and the moves that
-	// count on quiet nodes come only ten minutes later, so the close figures are the seeded simulations' to hold.
+	// count on quiet nodes come only ten minutes later, so the close figure is TestScalingInComesToRest's to hold.
 	assert.LessOrEqual(t, r.bill(), fresh*150/100)
 
 	stopGuarding()
