@@ -70,6 +70,21 @@ func TestNewNodesKeepRoomForDaemonsThatSelectLateLabels(t *testing.T) {
 	assert.Equal(t, []string{"m5.xlarge"}, each(s.planAll(), nodeType), "a label that only some nodes have is somebody's choice")
 }
 
+func TestABootingNodeKeepsThePortsOfADaemonThatComesLate(t *testing.T) {
+	const late = "example.com/discovered"
+	onPort := func(spec *corev1.PodSpec) {
+		spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 9400, HostPort: 9400}}
+	}
+	s := m5Scene(t)
+	s.addDaemon(fake.Workload{Name: "exporter"}, selecting(late, "true"), onPort)
+	s.addLaunching("m5.xlarge")
+	s.add(app("rival", 100), 1, onPort)
+	assert.Len(t, s.planAll().Existing, 1)
+
+	s.addFullNode("old", "m5.xlarge").Labels[late] = "true"
+	assert.Empty(t, s.plan().Existing)
+}
+
 func TestPodsWithResourceClaimsMoveToANodeLikeTheirOwn(t *testing.T) {
 	build := func() *scene {
 		s := m5Scene(t)

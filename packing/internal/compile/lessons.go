@@ -43,6 +43,16 @@ func (s *Setting) findLateDaemons(n *Node) {
 	}
 }
 
+// awaited returns those of the late daemons that have yet to select a node that boots.
+func (l *lessons) awaited(late map[target.LateDaemon]bool) (daemons []int) {
+	for _, d := range l.late {
+		if l.booting && late[d.LateDaemon] && !d.runs {
+			daemons = append(daemons, d.Daemon)
+		}
+	}
+	return daemons
+}
+
 // learn returns the daemons with what each pool's nodes agree on, and charges the nodes that are still booting for it.
 func (c *Cluster) learn(arriving map[int]*kube.Amounts) *target.Daemons {
 	late, caps := c.lateDaemons(), c.volumeCaps()
@@ -56,10 +66,8 @@ func (c *Cluster) learn(arriving map[int]*kube.Amounts) *target.Daemons {
 		if arriving[i] == nil {
 			arriving[i] = &kube.Amounts{}
 		}
-		for _, d := range n.late {
-			if late[d.LateDaemon] && !d.runs {
-				arriving[i].Add(&c.daemons.List[d.Daemon].Requests)
-			}
+		for _, d := range n.awaited(late) {
+			arriving[i].Add(&c.daemons.List[d].Requests)
 		}
 		for driver, count := range caps[n.Pool.Name] {
 			arriving[i].AddAmount(target.Attachments(driver), target.VolumesOver(n.VolumeLimits, driver, count))

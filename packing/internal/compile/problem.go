@@ -78,7 +78,8 @@ func (c *Cluster) Problem(ctx context.Context, change Change) (*Problem, error) 
 		return nil, err
 	}
 	devices := p.surveyDevices(around.Devices, shapes)
-	p.Refused, p.Targets = shapes.refused, c.table(change, shapes, arriving, devices)
+	daemons := c.learn(arriving)
+	p.Refused, p.Targets = shapes.refused, c.table(change, shapes, daemons, arriving, devices)
 	p.Requests = lo.Map(change.Requests, func(r NodeRequest, _ int) *Request { return newRequest(r, p.Targets) })
 	slices.SortFunc(p.Requests, func(a, b *Request) int { return cmp.Compare(a.Name, b.Name) })
 	p.Budgets, p.WithinEmptyPools = c.budgets(change.States), p.Targets.Growing.And(p.Targets.Within(c.Supply.Budgets))
@@ -97,12 +98,12 @@ func (c *Cluster) Problem(ctx context.Context, change Change) (*Problem, error) 
 	domains := subdomains{p.Targets, map[string][]*target.Set{}}
 	p.DaemonDomains = domains.of(p.Targets.Offerings, p.residents.daemonRolesBeyondNode())
 	p.formClasses(shapes, domains)
-	p.residents.count(p.Constraints, running)
+	p.residents.count(p.Constraints, running, daemons.Late)
 	p.rankClasses()
 	return p, ctx.Err()
 }
 
-func (c *Cluster) table(change Change, shapes *shapes, arriving map[int]*kube.Amounts, devices *device.Survey) *target.Table {
+func (c *Cluster) table(change Change, shapes *shapes, daemons *target.Daemons, arriving map[int]*kube.Amounts, devices *device.Survey) *target.Table {
 	resources := shapes.resources
 	for i := range c.daemons.List {
 		resources = resources.With(&c.daemons.List[i].Requests)
@@ -110,7 +111,6 @@ func (c *Cluster) table(change Change, shapes *shapes, arriving map[int]*kube.Am
 	for _, r := range change.Requests {
 		resources = resources.With(new(kube.AmountsOf(r.Resources)))
 	}
-	daemons := c.learn(arriving)
 	return target.NewTable(target.Sources{
 		Supply: c.Supply, Shortages: c.shortages, Daemons: daemons, Resources: resources,
 		Nodes: c.targets, Present: func(i int) bool { return change.States[i] < Leaving }, Arriving: arriving,

@@ -47,7 +47,7 @@ func (r *residents) daemonRolesBeyondNode() []constraint.Role {
 }
 
 // count is called once every pending pod has its roles.
-func (r *residents) count(book *constraint.Book, running constraint.Running) {
+func (r *residents) count(book *constraint.Book, running constraint.Running, late map[target.LateDaemon]bool) {
 	if len(book.List) == 0 {
 		return
 	}
@@ -55,7 +55,7 @@ func (r *residents) count(book *constraint.Book, running constraint.Running) {
 	book.Count(running, r.ofNodes)
 	if r.daemonRoles != nil {
 		for i, n := range r.nodes {
-			r.ofNodes[i] = r.withDaemons(r.ofNodes[i], n.missing)
+			r.ofNodes[i] = r.withDaemons(r.withDaemons(r.ofNodes[i], n.missing), n.awaited(late))
 		}
 	}
 }
