@@ -256,6 +256,7 @@ func TestRareClusters(t *testing.T) {
 		"the most urgent pod can share a node":            {3000601, lowerPrioritiesTakeNoPlace},
 		"a pool's only spot type is narrow":               {4003856, plancheck.Outranked},
 		"a late daemon counts on a node that boots":       {7002934, planIsSound},
+		"a node is in one spread, and outside another":    {7021427, planIsSound},
 		"a spread with room to spare minds no new domain": {5560, readyNodesAreEnough},
 	} {
 		assert.NoError(t, test.property.judge(randomcluster.Rich(test.seed)), name)

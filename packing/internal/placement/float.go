@@ -2,6 +2,7 @@ package placement
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/samber/lo"
@@ -63,7 +64,7 @@ func (f *floater) count(j *judge, h *host) {
 	f.spanned = f.spanned.Or(h.floats)
 	for i, role := range j.class.Roles {
 		if j.floors != nil && j.floors[i] > 0 {
-			l.disruptive = l.disruptive.Or(j.uncounted(i))
+			l.disruptive[j.uncounted(i)] = true
 		}
 		if role.Column == nil {
 			continue
@@ -85,7 +86,7 @@ func (f *floater) place(j *judge, pod compile.PodID, last *host) *host {
 	allowedBeside := func(tallies constraint.Tallies) *target.Set {
 		return t.Union(slices.Values(lo.Filter(c.Subdomains, func(subdomain *target.Set, _ int) bool {
 			return subdomain.Meets(t.Growing) && j.consider(spot{subdomain.And(t.Growing).First(), tallies, true}).broken < 0
-		}))).And(t.Growing).Minus(l.disruptive)
+		}))).And(t.Growing).Minus(t.Union(maps.Keys(l.disruptive)))
 	}
 	if last != nil && last.floats.Minus(allowedBeside(last.tallies)).Empty() && board(l, last, pod) {
 		return last

@@ -29,8 +29,8 @@ type layout struct {
 	unmetVariety map[*compile.Request]bool
 	// wary is true once pods take no more room on the new nodes that need variety.
 	wary bool
-	// disruptive holds the offerings whose mere presence would upset a spread.
-	disruptive *target.Set
+	// disruptive holds, for each spread that has some, the offerings whose mere presence would upset it.
+	disruptive map[*target.Set]bool
 	// misjudged is true once a pod has lost the new node that was bought for it.
 	misjudged bool
 }
@@ -68,7 +68,7 @@ func newLayout(p *compile.Problem) *layout {
 	l := &layout{
 		problem: p, targets: t, hostOf: make([]*host, len(p.Pods)), order: make([]compile.PodID, 0, len(p.Pods)),
 		ledger: ledger{t, slices.Clone(p.Budgets)}, census: newCensus(p.Constraints),
-		barred: map[*compile.Class]*target.Set{}, unmetVariety: map[*compile.Request]bool{}, disruptive: t.Nothing,
+		barred: map[*compile.Class]*target.Set{}, unmetVariety: map[*compile.Request]bool{}, disruptive: map[*target.Set]bool{},
 	}
 	hosts, used := make([]host, len(p.Cluster.Nodes)), make(target.Vector, width*len(p.Cluster.Nodes))
 	l.hosts = make([]*host, 0, len(hosts))

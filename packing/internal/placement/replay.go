@@ -2,7 +2,6 @@ package placement
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/samber/lo"
@@ -156,8 +155,8 @@ func (r replayer) try(pod compile.PodID) (placed, subdomainBlocked bool) {
 	return true, false
 }
 
-// disruptive returns where a node would be a new and empty domain of a spread, so that no alternative opens one.
-func (r replayer) disruptive() *target.Set {
+// disruptive returns, for each spread, where a node would be a new and empty domain, so that no alternative opens one.
+func (r replayer) disruptive() map[*target.Set]bool {
 	found := map[*target.Set]bool{}
 	for c, j := range r.judges {
 		for i, role := range c.Roles {
@@ -172,5 +171,5 @@ func (r replayer) disruptive() *target.Set {
 			}
 		}
 	}
-	return r.layout.targets.Union(maps.Keys(found))
+	return found
 }

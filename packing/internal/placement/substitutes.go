@@ -31,8 +31,10 @@ func subdomainOf(p *compile.Profile, id target.ID) *target.Set {
 func substitutes(l *layout, h *host) (allowed, wanted *target.Set) {
 	t, daemonDomains := l.targets, l.problem.DaemonDomains
 	allowed, wanted = like(t, h.target).And(daemonDomains[target.IndexOf(daemonDomains, h.target)]), t.Nothing
-	if !l.disruptive.Has(h.target) {
-		allowed = allowed.Minus(l.disruptive)
+	for opening := range l.disruptive {
+		if !opening.Has(h.target) {
+			allowed = allowed.Minus(opening)
+		}
 	}
 	if h.request != nil {
 		allowed, wanted = allowed.And(h.request.Reach), h.request.Preferences.Hardware
