@@ -64,7 +64,7 @@ require (
 require (
 	github.com/go-logr/logr v1.4.3
 	github.com/prometheus/client_golang v1.23.2
-	github.com/fleetpack/fleetpack v0.0.0-20261231105507-1115883dcfff
+	github.com/fleetpack/fleetpack v0.0.0-20261231122249-f6ff1b6fbf42
 	github.com/stretchr/testify v1.11.1
 	k8s.io/apimachinery v0.35.3
 	k8s.io/client-go v0.35.3
