@@ -48,9 +48,14 @@ func scaleIn(t *testing.T, r *rig) {
 	r.settle(100)
 	t.Logf("scaled to 100 pods in %s: %d nodes at %s, and a fresh plan costs %s",
 		since.Sub(start).Round(time.Second), len(r.ourNodes()), r.bill(), fresh)
-	// It began at ten times a fresh plan. Where it pauses depends on the scheduler's ties, and the moves that
-	// count on quiet nodes come only ten minutes later, so the close figure is TestScalingInComesToRest's to hold.
-	assert.LessOrEqual(t, r.bill(), fresh*150/100)
+	// It began at ten times a fresh plan. Where it first pauses depends on timing and the scheduler's ties, and
+	// the moves that count on quiet nodes come ten minutes later. TestScalingInComesToRest holds the close figure.
+	bill, limit := r.bill(), fresh*150/100
+	for deadline := time.Now().Add(25 * time.Minute); bill > limit && time.Now().Before(deadline) && !t.Failed(); bill = r.bill() {
+		time.Sleep(time.Second)
+	}
+	assert.LessOrEqual(t, bill, limit)
+	r.settle(100)
 
 	stopGuarding()
 	for workload := range mixedWorkloads() {
